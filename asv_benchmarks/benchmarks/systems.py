@@ -1,0 +1,59 @@
+"""The systems that the benchmarks solve."""
+
+import math
+
+import numpy as np
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from scipy.spatial import Delaunay, cKDTree
+from scipy.spatial.distance import cdist
+
+
+def _graph_laplacian(first, second, weights, diagonal):
+    n = len(diagonal)
+    upper = sp.csr_array((-weights, (first.astype(np.int32), second.astype(np.int32))), shape=(n, n))
+    both = upper + upper.T
+    return sp.csr_array(both + sp.diags_array(diagonal - both.sum(axis=1)))
+
+
+def diffusion(*shape, contrast=10.0):
+    """Finite differences on a grid, with a random conductivity on each edge and one fixed face."""
+    nodes = np.arange(math.prod(shape)).reshape(shape)
+    first = np.concatenate([np.delete(nodes, -1, axis).ravel() for axis in range(len(shape))])
+    second = np.concatenate([np.delete(nodes, 0, axis).ravel() for axis in range(len(shape))])
+    weights = contrast ** np.random.default_rng(0).uniform(size=len(first))
+    return _graph_laplacian(first, second, weights, 1.0 * (nodes.ravel() < nodes[0].size))
+
+
+def mesh(n):
+    """A weighted graph Laplacian on a Delaunay triangulation of random points, numbered along a k-d tree."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform(size=(n, 2))
+    triangles = Delaunay(points[cKDTree(points).indices]).simplices
+    first, second = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
+    return _graph_laplacian(first, second, rng.uniform(0.5, 2, len(first)), np.full(n, 10 / n))
+
+
+def elasticity(m):
+    from pyamg.gallery import linear_elasticity
+
+    return sp.csr_array(linear_elasticity((m, m))[0])
+
+
+def kernel(n):
+    """The Gram matrix of a Matérn Gaussian process in three dimensions."""
+    points = np.random.default_rng(0).uniform(size=(n, 3))
+    r = cdist(points, points) * 4
+    return (1 + r) * np.exp(-r) + 0.01 * np.eye(n)
+
+
+def matrix_free(A):
+    return sla.LinearOperator(A.shape, A.dot, A.dot, A.dot, dtype=A.dtype)
+
+
+def jacobi(A):
+    return sp.diags_array(1 / A.diagonal()).tocsr()
+
+
+def noise(*shape):
+    return np.random.default_rng(1).standard_normal(shape)

@@ -1,0 +1,19 @@
+"""Fast linear solvers for SciPy and PyLops that say how wrong their answer is."""
+
+from ._beliefs.normal import Normal
+from ._operators import (
+    Kronecker,
+    LowRankUpdate,
+    Operator,
+    SkewKronecker,
+    SkewProjection,
+    SymmetricKronecker,
+    SymmetricProjection,
+    as_operator,
+)
+from ._posterior import Posterior
+from ._solvers.cg import cg
+from ._solvers.run import ConvergenceWarning
+from ._solvers.watching import IntermediateResult
+
+__version__ = "0.1.0"

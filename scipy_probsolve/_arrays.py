@@ -1,0 +1,117 @@
+"""Helpers that work alike on NumPy arrays and on those of other array libraries."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_array_api_obj, is_torch_array
+
+Array: TypeAlias = Any
+
+DENSE_LIMIT_BYTES = 2**32
+
+
+def namespace(x: Array) -> Any:
+    """Return the array library of `x`."""
+    return np if isinstance(x, np.ndarray | np.generic) else array_namespace(x)
+
+
+def is_device_array(x: object) -> bool:
+    """Tell whether `x` is an array of a library other than NumPy."""
+    return not isinstance(x, np.ndarray | np.generic) and is_array_api_obj(x)
+
+
+def numpy_dtype(x: Array) -> np.dtype:
+    """Return the NumPy dtype that names the type of an array's or an operator's entries."""
+    try:
+        return np.dtype(x.dtype)
+    except TypeError:
+        return np.dtype(str(x.dtype).rpartition(".")[2])
+
+
+def is_complex(x: Array) -> bool:
+    return numpy_dtype(x).kind == "c"
+
+
+def floating(*dtypes: np.dtype) -> np.dtype:
+    """Return the type in which SciPy's solvers work on data of these types."""
+    return np.result_type(*(d.char if d.char in "fdFD" else "D" if d.kind == "c" else "d" for d in dtypes))
+
+
+def epsilon(x: Array) -> float:
+    return float(np.finfo(floating(numpy_dtype(x))).eps)
+
+
+def cast(x: Array, dtype: np.dtype, *, copy: bool = False) -> Array:
+    if isinstance(x, np.ndarray):
+        return x.astype(dtype, copy=copy)
+    xp = namespace(x)
+    return xp.astype(x, getattr(xp, dtype.name), copy=copy)
+
+
+def copy_of(x: Array) -> Array:
+    return x.copy() if isinstance(x, np.ndarray) else namespace(x).asarray(x, copy=True)
+
+
+def conj(x: Array) -> Array:
+    return namespace(x).conj(x) if is_complex(x) else x
+
+
+def to_host(x: Array) -> np.ndarray:
+    """Copy a few scalars from a device. Vectors never take this way."""
+    if isinstance(x, np.ndarray | np.generic):
+        return np.asarray(x)
+    return np.from_dlpack(copy_of(x), device="cpu")
+
+
+def beside(like: Array, values: Array) -> Array:
+    """Put host `values` in the library and on the device of `like`."""
+    if like is None or isinstance(like, np.ndarray):
+        return values
+    return namespace(like).asarray(np.ascontiguousarray(values), device=device(like))
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """Multiply with NumPy's type promotion, which torch lacks."""
+    if not isinstance(right, np.ndarray) and left.dtype != right.dtype:
+        dtype = floating(numpy_dtype(left), numpy_dtype(right))
+        left, right = cast(left, dtype), cast(right, dtype)
+    return left @ right
+
+
+def combine(coefficients: np.ndarray, rows: Array) -> Array:
+    """Form linear combinations of `rows`, in their precision, from coefficients on the host."""
+    return beside(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
+
+
+def stack(vectors: Sequence[Array], like: Array) -> Array:
+    """Stack vectors as rows; there may be none."""
+    xp = namespace(like)
+    return xp.stack(list(vectors)) if vectors else xp.zeros((0, like.shape[0]), dtype=like.dtype, device=device(like))
+
+
+def all_finite(x: Array) -> bool:
+    xp = namespace(x)
+    return bool(xp.all(xp.isfinite(x)))
+
+
+def is_dense(x: Array) -> bool:
+    """Tell a dense array from a sparse matrix, in any library."""
+    if isinstance(x, np.ndarray):
+        return True
+    return str(x.layout) == "torch.strided" if is_torch_array(x) else is_array_api_obj(x)
+
+
+def power_of_two(value: float) -> float:
+    """Return the power of two just below `value`; scaling by it rounds nothing."""
+    return math.ldexp(0.5, math.frexp(value)[1])
+
+
+def refuse_if_huge(shape: Sequence[int], dtype: np.dtype, request: str) -> None:
+    size = math.prod(int(n) for n in shape) * np.dtype(dtype).itemsize
+    if size > DENSE_LIMIT_BYTES:
+        raise ValueError(
+            f"{request} needs a dense array of shape {tuple(int(n) for n in shape)}, {size / 2**30:,.1f} GiB, "
+            f"over the limit of {DENSE_LIMIT_BYTES // 2**30} GiB. Work with products or with chosen entries instead."
+        )

@@ -1,0 +1,59 @@
+"""Conjugate directions with their products, for deflation and reorthogonalisation."""
+
+import numpy as np
+from array_api_compat import device
+
+from .._arrays import Array, epsilon, namespace
+
+
+class Basis:
+    """Rows S and Y = A S with SᴴY = sign·I. Rows are only ever added, so a view of them stays valid."""
+
+    def __init__(self, S: Array, Y: Array, sign: float, capacity: int) -> None:
+        self._S, self._Y, self.sign, self.capacity = S, Y, sign, capacity
+        self.size: int = S.shape[0]
+        self.latest_square = 1.0  # of the residual's norm
+        self._clean_square, self._age = 1.0, 0
+
+    def is_due(self, square: float) -> bool:
+        """Tell whether the residual has shrunk so far that its rounding along the basis is about to matter."""
+        self._age += 1
+        due = self._age > 32 or square < epsilon(self._S) ** 0.4 * self._clean_square
+        if due:
+            self._clean_square, self._age = square, 0
+        return due
+
+    @property
+    def S(self) -> Array:
+        return self._S[: self.size, :]
+
+    @property
+    def Y(self) -> Array:
+        return self._Y[: self.size, :]
+
+    def extend(self, S: Array, Y: Array) -> None:
+        end = self.size + S.shape[0]
+        if end > self._S.shape[0]:
+            rows = max(end, min(self.capacity, max(64, 2 * end)))
+            self._S, self._Y = _with_room(self.S, rows), _with_room(self.Y, rows)
+        self._S[self.size : end, :], self._Y[self.size : end, :] = S, Y
+        self.size = end
+
+
+def _with_room(filled: Array, rows: int) -> Array:
+    larger = namespace(filled).empty((rows, filled.shape[1]), dtype=filled.dtype, device=device(filled))
+    larger[: filled.shape[0], :] = filled
+    return larger
+
+
+def whitening(gram: np.ndarray, tolerance: float) -> np.ndarray:
+    """Return the T for which the rows T·V are orthonormal, given the Gram matrix of the rows V.
+
+    Combinations whose squared norm is under `tolerance`, with each row of V normalised, are left out.
+    The best determined come first.
+    """
+    sizes = np.sqrt(np.maximum(gram.diagonal().real, 0))
+    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    values, vectors = np.linalg.eigh((gram + gram.conj().T) / 2 * scales * scales[:, None])
+    kept = np.flatnonzero(values > tolerance)[::-1]
+    return (vectors[:, kept] / np.sqrt(values[kept])).T * scales

@@ -1,0 +1,115 @@
+"""Vectors scattered over MPI ranks, as pylops-mpi holds them."""
+
+import copy
+import math
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pylops_mpi import DistributedArray, Partition
+
+from .._arrays import Array, numpy_dtype
+from .._operators import Operator
+from .space import Space
+
+
+class DistributedSpace(Space):
+    """The partition of `template`. Solvers see the local part of each vector, and branch only on sums."""
+
+    distributed = True
+
+    def __init__(self, template: Any) -> None:
+        if not isinstance(template, DistributedArray):
+            raise TypeError(f"with a pylops-mpi operator, b must be a DistributedArray, not {type(template).__name__}")
+        if template.partition is not Partition.SCATTER or len(template.global_shape) != 1 or template.mask:
+            raise ValueError("a distributed b must be 1-D and scattered over all ranks, with no mask")
+        if template.engine != "numpy":
+            raise ValueError(f"a distributed b must use the numpy engine, not {template.engine}")
+        super().__init__(template.global_shape)
+        self.comm, self.local_shapes = template.base_comm, template.local_shapes
+        self.rank, self.local_size = self.comm.rank, template.local_shape[0]
+        self.offset = sum(shape[0] for shape in self.local_shapes[: self.comm.rank])
+        self.pending: Exception | None = None
+
+    def export(self, vector: Array) -> Any:
+        return DistributedArray(self.shape, self.comm, local_array=vector, local_shapes=self.local_shapes)
+
+    def local(self, array: Any, name: str) -> np.ndarray:
+        if not isinstance(array, DistributedArray) or array.partition is not Partition.SCATTER:
+            raise TypeError(f"{name} must be a scattered DistributedArray, as b is")
+        if array.local_shape != (self.local_size,):
+            raise ValueError(
+                f"{name} is not partitioned as b is: rank {self.comm.rank} holds {array.local_shape[0]} "
+                f"of its entries and {self.local_size} of b's"
+            )
+        return array.local_array
+
+    def sum(self, local: Array) -> np.ndarray:
+        # The last slot carries deferred errors, so they cost no reduction of their own.
+        local = np.asarray(local)
+        sent = np.append(local.astype(complex), self.pending is not None)
+        received = np.empty_like(sent)
+        self.comm.Allreduce(sent, received)
+        if received[-1]:
+            self._raise_everywhere()
+        sums = received[:-1].reshape(local.shape)
+        return sums if local.dtype.kind == "c" else sums.real
+
+    def total(self, *local: Any) -> Any:
+        return [value if value.imag else value.real for value in self.sum(np.array(local, complex)).tolist()]
+
+    def largest(self, local: float) -> float:
+        return float(np.max(self.comm.allgather(local)))
+
+    def _raise_everywhere(self) -> None:
+        own, self.pending = self.pending, None
+        for rank, error in enumerate(self.comm.allgather(own and _portable(own))):
+            if error is not None:
+                raise own if own and rank == self.comm.rank else error
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.defer(error)
+        self._raise_everywhere()
+
+    def defer(self, error: Exception) -> None:
+        self.pending = self.pending or error
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
+class DistributedOperator(Operator):
+    """A pylops-mpi operator, seen through the local parts of its input and output."""
+
+    def __init__(self, source: Any, space: DistributedSpace, name: str) -> None:
+        if not hasattr(source, "base_comm"):
+            raise TypeError(f"with a distributed b, {name} must be a pylops-mpi operator, not {type(source).__name__}")
+        if tuple(source.shape) != (space.size, space.size):
+            raise ValueError(f"{name} has shape {tuple(source.shape)}, but b has {space.size} entries")
+        super().__init__(numpy_dtype(source), (space.local_size, space.local_size))
+        self.source, self.space, self.name = source, space, name
+        self.carrier: Any = None
+
+    def apply_vector(self, x: Array) -> Array:
+        # Building a DistributedArray costs a reduction, so one is built once and refilled.
+        if self.carrier is None:
+            self.carrier = self.space.export(copy.copy(x))
+        self.carrier.local_array[:] = x
+        try:
+            return self.space.local(self.source.matvec(self.carrier), f"the product with {self.name}")
+        except Exception as error:
+            self.space.defer(error)
+            return np.full_like(x, math.nan)
+
+    def apply(self, X: Array) -> Array:
+        return np.stack([self.apply_vector(column).copy() for column in X.T], axis=1)

@@ -1,0 +1,90 @@
+"""Where the vectors of a solve live, and the sums over them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, beside, conj, namespace, numpy_dtype, power_of_two, to_host
+
+# OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
+BLAS_CHUNK = 8192
+
+
+def local_dot(u: Array, v: Array) -> Any:
+    """Return uᴴv over this process's entries: a Python number on the host, else a 0-D device array."""
+    if not isinstance(u, np.ndarray):
+        with np.errstate(all="ignore"):  # some libraries are built on NumPy
+            return namespace(u).vecdot(u, v)
+    if len(u) <= BLAS_CHUNK:
+        return np.vdot(u, v).item()
+    split = len(u) - len(u) % BLAS_CHUNK
+    with np.errstate(all="ignore"):
+        head = np.vecdot(u[:split].reshape(-1, BLAS_CHUNK), v[:split].reshape(-1, BLAS_CHUNK))
+        return (head.sum(dtype=np.result_type(head, float)) + np.vdot(u[split:], v[split:])).item()
+
+
+class Space:
+    """Vectors held whole by one process, on the host or a device. The caller sees them in `shape`."""
+
+    distributed = False
+    rank = 0
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.offset = 0  # of this process's first entry
+
+    def export(self, vector: Array) -> Any:
+        """Give a flat vector the caller's form."""
+        return vector if len(self.shape) == 1 else namespace(vector).reshape(vector, self.shape)
+
+    def sum(self, local: Array) -> np.ndarray:
+        """Add a small array over all processes, and return it on the host."""
+        return to_host(local)
+
+    def total(self, *local: Any) -> Any:
+        """Add scalars over all processes, with one wait for the device, and return Python numbers."""
+        if isinstance(local[-1], float | complex):
+            return local
+        return to_host(namespace(local[0]).stack(local)).tolist()
+
+    def largest(self, local: float) -> float:
+        return local
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Make an error on one process an error on all of them."""
+        yield
+
+    def defer(self, error: Exception) -> None:
+        """Raise `error` on every process, at the next point that all of them pass."""
+        raise error
+
+    def dot(self, u: Array, v: Array) -> complex:
+        return self.total(local_dot(u, v))[0]
+
+    def gram(self, left: Array, right: Array) -> np.ndarray:
+        """Return the inner products of the rows of `left` with the rows of `right`."""
+        products = self.sum(conj(left) @ right.T)
+        return products.astype(np.result_type(products, float))
+
+    def norm(self, v: Array) -> float:
+        """Return the 2-norm, also where its square would overflow or underflow."""
+        square = self.dot(v, v).real
+        if 1e-25 < square < math.inf:
+            return math.sqrt(square)
+        xp = namespace(v)
+        peak = self.largest(float(xp.max(xp.abs(v))) if v.shape[0] else 0.0)
+        if not 0 < peak < math.inf:
+            return peak
+        unit = max(power_of_two(peak), float(np.finfo(numpy_dtype(v)).tiny))
+        v = v * (1 / unit)
+        return unit * math.sqrt(self.dot(v, v).real)
+
+    def noise(self, like: Array, seed: int) -> Array:
+        """Return a reproducible random vector."""
+        values = np.random.default_rng([seed, self.offset]).standard_normal(like.shape[0])
+        return beside(like, values.astype(numpy_dtype(like)))

@@ -1,0 +1,1 @@
+"""Gaussian beliefs over vectors and matrices."""

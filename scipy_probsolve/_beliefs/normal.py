@@ -1,0 +1,267 @@
+"""The belief over a vector."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._arrays import (
+    Array,
+    all_finite,
+    beside,
+    cast,
+    copy_of,
+    floating,
+    is_complex,
+    is_device_array,
+    namespace,
+    numpy_dtype,
+    refuse_if_huge,
+)
+from .._operators import Operator, as_operator
+from .._operators.base import is_operator
+from .._operators.composite import Scaled
+from . import foreign, tails
+from .covariance import checked_covariance
+
+
+class Normal:
+    """A Gaussian belief over a vector, whose overall scale may be uncertain.
+
+    Parameters
+    ----------
+    mean : array
+        The mean, of any shape. It is copied.
+    cov : array, sparse matrix or operator
+        The covariance of the flattened vector. A scalar or a 1-D array gives independent variances.
+    scale : float, optional
+        The belief's covariance is ``scale**2 * cov``. Held apart, it keeps `std` finite where `var` overflows.
+    dof : float, optional
+        Degrees of freedom. If finite, the scale is uncertain and the belief has the tails of Student's t:
+        `cov`, `var` and `std` are those at the median scale, while `interval` and `sample` include its spread.
+
+    Examples
+    --------
+    >>> belief = ps.Normal([1.0, 2.0], np.diag([4.0, 9.0]))
+    >>> belief.std
+    array([2., 3.])
+    >>> total = np.ones((1, 2)) @ belief
+    >>> total.mean, total.var.round(9)
+    (array([3.]), array([13.]))
+    """
+
+    __array_ufunc__ = None  # makes ``array @ belief`` and ``array + belief`` come here
+
+    def __init__(self, mean: Array, cov: Any, *, scale: float = 1.0, dof: float = math.inf) -> None:
+        mean = mean if is_device_array(mean) else np.asarray(mean)
+        mean = cast(mean, floating(numpy_dtype(mean)), copy=True)
+        if not all_finite(mean):
+            raise ValueError("mean contains NaN or infinity")
+        if not (scale >= 0 and dof > 0):
+            raise ValueError(f"scale must not be negative and dof must be positive, but they are {scale} and {dof}")
+        self._set(mean, checked_covariance(cov, math.prod(mean.shape), mean), scale, dof)
+
+    def _set(self, mean: Array, unit_cov: Operator, scale: float, dof: float) -> None:
+        self._mean, self.unit_cov, self.scale, self.dof = mean, unit_cov, float(scale), float(dof)
+        foreign.let_operators_defer_to(Normal)
+
+    @classmethod
+    def unchecked(cls, mean: Array, unit_cov: Operator, scale: float = 1.0, dof: float = math.inf) -> Normal:
+        """Build a belief from parts that are known to be valid, with no copy."""
+        belief = cls.__new__(cls)
+        belief._set(mean, unit_cov, scale, dof)
+        return belief
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the mean."""
+        return tuple(self._mean.shape)
+
+    @property
+    def mean(self) -> Array:
+        """The mean."""
+        return copy_of(self._mean)
+
+    @property
+    def cov(self) -> Operator:
+        """The covariance of the flattened vector, as a ``LinearOperator``."""
+        return self.unit_cov if self.scale == 1 else Scaled(self.unit_cov, self.scale * self.scale)
+
+    @cached_property
+    def _unit_std(self) -> Array:
+        variances = self.unit_cov.diagonal()
+        xp = namespace(variances)
+        variances = xp.real(variances) if is_complex(variances) else variances
+        variances = cast(variances, np.finfo(floating(numpy_dtype(self._mean))).dtype)
+        return xp.reshape(xp.sqrt(xp.clip(variances, 0.0, None)), self.shape)
+
+    @property
+    def std(self) -> Array:
+        """The standard deviation of each entry."""
+        return times_scale(self._unit_std, self.scale)
+
+    @property
+    def var(self) -> Array:
+        """The variance of each entry: the diagonal of `cov`."""
+        with np.errstate(over="ignore", under="ignore"):
+            return self.std**2
+
+    def _half_width(self, confidence: float) -> Array:
+        share = math.sqrt(0.5) if is_complex(self._mean) else 1.0
+        return times_scale(self._unit_std, self.scale * share * tails.half_width(confidence, self.dof))
+
+    def interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        """Return the ends of a central interval for each entry.
+
+        Parameters
+        ----------
+        confidence : float, optional
+            The probability that an entry lies in its interval, between 0 and 1.
+
+        Returns
+        -------
+        low, high : array
+            For a complex belief, they bound the real and imaginary parts separately.
+        """
+        if not 0 < confidence < 1:
+            raise ValueError(f"confidence must lie strictly between 0 and 1, but it is {confidence}")
+        half = self._half_width(confidence)
+        if is_complex(self._mean):
+            half = cast(half, numpy_dtype(self._mean))
+            if is_device_array(half):
+                half = half * (1 + 1j)
+            else:  # a complex product would turn infinity into NaN
+                half = np.asarray(half)
+                half.imag = half.real
+        return self._mean - half, self._mean + half
+
+    @cached_property
+    def _root(self) -> Operator:
+        return self.unit_cov.root()
+
+    def _deviations(self, count: int, rng: np.random.Generator) -> Array:
+        """Return `count` draws of the deviation from the mean, one a column."""
+        dtype = numpy_dtype(self._mean)
+        noise = standard_noise((self._root.shape[1], count), dtype, rng)
+        noise *= tails.scales(self.dof, count, rng)
+        return times_scale(self._root.apply(beside(self._mean, noise)), self.scale)
+
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Any = None) -> Array:
+        """Draw samples.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            How many. The default is one, with no axis of its own.
+        rng : numpy.random.Generator or seed, optional
+            The source of randomness.
+
+        Returns
+        -------
+        array
+            The samples, along the leading axis.
+        """
+        leading = sample_shape(size)
+        refuse_if_huge((*leading, *self.shape), numpy_dtype(self._mean), "sample()")
+        deviations = self._deviations(math.prod(leading), np.random.default_rng(rng))
+        deviations = namespace(deviations).reshape(deviations.T, (*leading, *self.shape))
+        return self._mean + cast(deviations, numpy_dtype(self._mean))
+
+    def transform(self, W: Any) -> Normal:
+        """Return the belief over ``W @ x``; ``W @ belief`` is the same.
+
+        Parameters
+        ----------
+        W : array, sparse matrix or operator
+            A linear map of the flattened vector. A 1-D array gives a belief over a scalar.
+
+        Returns
+        -------
+        Normal
+            The belief over the image.
+        """
+        xp = namespace(self._mean)
+        W, shape = linear_map(W, math.prod(self.shape), self._mean, "W")
+        mean = xp.reshape(copy_of(W.apply_vector(xp.reshape(self._mean, (-1,)))), shape)
+        if is_complex(mean) and not is_complex(self._mean):
+            return ComplexImage(mean, W, self)
+        return Normal.unchecked(mean, self.unit_cov.congruence(W), self.scale, self.dof)
+
+    def __rmatmul__(self, W: Any) -> Normal:
+        return self.transform(W)
+
+    def __add__(self, shift: Any) -> Normal:
+        if isinstance(shift, Normal):
+            return NotImplemented
+        shifted = type(self).__new__(type(self))
+        vars(shifted).update(vars(self), _mean=self._mean + (shift if is_device_array(self._mean) else np.asarray(shift)))
+        if shifted.shape != self.shape:
+            raise ValueError(f"cannot add an array of shape {np.shape(shift)} to a belief of shape {self.shape}")
+        return shifted
+
+    __radd__ = __add__
+
+    def __sub__(self, shift: Any) -> Normal:
+        return self + (-shift if is_device_array(shift) else -np.asarray(shift))
+
+    def __repr__(self) -> str:
+        tail = "" if self.dof == math.inf else f", uncertain scale ({self.dof:.2g} degrees of freedom)"
+        return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}{tail}>"
+
+
+class ComplexImage(Normal):
+    """A complex map of a real belief. Its variance may sit in either part, so intervals allow all of it in both."""
+
+    def __init__(self, mean: Array, W: Operator, source: Normal) -> None:
+        self._set(mean, source.unit_cov.congruence(W), source.scale, source.dof)
+        self._W, self._source = W, source
+
+    def _half_width(self, confidence: float) -> Array:
+        return super()._half_width(confidence) * math.sqrt(2)
+
+    def _deviations(self, count: int, rng: np.random.Generator) -> Array:
+        return self._W.apply(self._source._deviations(count, rng))
+
+
+def times_scale(values: Array, scale: float) -> Array:
+    """Multiply by a scale that may be infinite, or beyond the range of the values' type. Zeros stay zero."""
+    if isinstance(values, np.ndarray | np.generic):
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            scaled = (values * np.float64(scale)).astype(values.dtype, copy=False)
+        return scaled if scale < math.inf else np.where(values == 0, values, scaled)
+    return values * scale
+
+
+def standard_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
+    real = np.finfo(dtype).dtype
+    if dtype.kind != "c":
+        return rng.standard_normal(shape, real)
+    return rng.standard_normal((*shape, 2), real).view(dtype)[..., 0] * math.sqrt(0.5)
+
+
+def sample_shape(size: int | tuple[int, ...] | None) -> tuple[int, ...]:
+    shape = () if size is None else tuple(map(operator.index, size if isinstance(size, tuple) else (size,)))
+    if any(n < 0 for n in shape):
+        raise ValueError(f"size must not be negative, but it is {size}")
+    return shape
+
+
+def linear_map(W: Any, size: int, like: Array, name: str) -> tuple[Operator, tuple[int, ...]]:
+    """Check a map of vectors of `size` entries, and return it with the shape of its results."""
+    if not (is_operator(W) or hasattr(W, "ndim")):
+        W = np.asarray(W)
+    if getattr(W, "ndim", 2) == 1:
+        W, shape = (W.toarray() if sp.issparse(W) else W)[None, :], ()
+    else:
+        shape = tuple(getattr(W, "dimsd", W.shape[:1]))
+    if isinstance(W, np.ndarray):
+        W = beside(like, np.array(W))  # a copy, since the result is lazy
+    mapping = as_operator(W.copy() if sp.issparse(W) else W, name)
+    if mapping.shape[1] != size:
+        raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")
+    return mapping, shape

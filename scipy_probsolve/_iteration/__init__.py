@@ -1,0 +1,1 @@
+"""The loop (act, observe, step, infer), its stopping rules and its record."""

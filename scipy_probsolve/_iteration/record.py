@@ -1,0 +1,150 @@
+"""What a solve keeps: enough to form every belief, and to go on."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from .._arrays import Array, namespace, stack
+
+
+@dataclass(kw_only=True)
+class Record:
+    """The part of a record that every solver shares. Norms are in the caller's units."""
+
+    b: Array
+    b_norm: float
+    norms: list[float] = field(default_factory=list)  # of the residual: at the start, and after each step
+    matvecs: int = 0
+    info: int | None = None  # None while the solve runs
+    message: str = "still running"
+    doubt: str = ""  # why the beliefs would be meaningless, if the run has shown that
+    true_norm: float = math.nan  # of b − A x at the present x, if it has been computed
+    gap: float = 0.0  # the distance between the true and the recursive residual, when last compared
+    start_norm: float = math.inf  # the true residual at the latest start or restart
+    floor: float = 0.0  # a recursive residual under this says nothing more about the true one
+
+    @property
+    def iterations(self) -> int:
+        return len(self.norms) - 1
+
+    def estimate(self) -> Array:
+        """Return x, as a new array."""
+        raise NotImplementedError
+
+    def observations(self) -> tuple[Array, Array]:
+        """Return S and Y = A S, one pair a row, in the caller's units."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A sum of consecutive steps. It is an observation too: A·steps = before − after."""
+
+    steps: Array
+    before: Array
+    after: Array
+    length: int
+
+    def joined(self, later: Self) -> Self:
+        restarted = self.after is not later.before
+        before = self.before - self.after + later.before if restarted else self.before
+        return replace(later, steps=self.steps + later.steps, before=before, length=self.length + later.length)
+
+
+def thinned(segments: list[Segment], count: int) -> list[Segment]:
+    """Join the shortest neighbours until `count` segments are left."""
+    segments = list(segments) if count else []
+    while len(segments) > count:
+        i = min(range(len(segments) - 1), key=lambda i: segments[i].length + segments[i + 1].length)
+        segments[i : i + 2] = [segments[i].joined(segments[i + 1])]
+    return segments
+
+
+@dataclass(frozen=True)
+class Memory:
+    """How many observations a run keeps, and in which form."""
+
+    pairs: int  # the most that the posterior shows
+    segments: int
+    stride: int  # the shortest segment
+    growth: float  # a new segment's length, as a share of the steps so far
+    basis: int = 0  # the most directions that are kept whole and reorthogonalised against
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows S and Y = A S with SᴴY = sign·I."""
+
+    S: Array
+    Y: Array
+    sign: float
+
+
+@dataclass(kw_only=True)
+class ConjugateRecord(Record):
+    """The record of conjugate gradients. Vectors but b and `base`, and the coefficients, are divided by `unit`.
+
+    No array in a record is ever changed, so records may share them.
+    """
+
+    memory: Memory
+    base: Array = None  # x at the latest checkpoint; None for zero
+    unit: float = 1.0
+    M_unit: float = 1.0  # the coefficients are those for the caller's M times this
+    M_diagonal: Array = None
+    M_is_diagonal: bool = True  # true also where there is no M
+    rhos: list[complex] = field(default_factory=list)  # rᴴM r at the start, and after each step
+    drops: list[complex] = field(default_factory=list)  # the squared energy error that each step removed
+    restarts: list[tuple[int, complex]] = field(default_factory=list)  # a step, and the rho that it replaced
+    turned: bool = False  # whether M has met the last residual; if not, the last rho is extrapolated
+    gain: float = 1.0  # `direction` is the textbook's times this
+    gap_M: float = 0.0  # `gap` in the norm of M, over `unit`
+    segments: list[Segment] = field(default_factory=list)
+    checkpoint: Array = None  # the residual where the open segment began
+    open_length: int = 0
+    steps: Array = None  # the open segment
+    residual: Array = None
+    direction: Array = None
+    basis: Pairs | None = None  # what the directions were made conjugate to
+    projecting: bool = True  # whether they still are
+    inherited: int = 0  # rows of `basis` that came from a prior
+    basis_steps: int = 0  # steps whose directions are in `basis`
+    in_block: bool = False  # whether other right-hand sides lent their directions
+    solutions: Pairs | None = None  # spans the solutions of earlier solves
+    ahead: "ConjugateRecord | None" = None  # the same run, some steps later
+
+    def estimate(self) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            x = self.steps * self.unit
+            if self.base is not None:
+                x += self.base
+        return x
+
+    def all_segments(self) -> list[Segment]:
+        if not self.open_length:
+            return self.segments
+        return [*self.segments, Segment(self.steps, self.checkpoint, self.residual, self.open_length)]
+
+    def scaled_observations(self) -> tuple[Array, Array]:
+        """Return the observations over `unit`."""
+        count = 0 if self.basis is None else min(self.basis.S.shape[0] - self.inherited, self.memory.pairs)
+        segments, covered = self.all_segments(), self.basis_steps
+        while segments and segments[0].length <= covered:
+            covered, segments = covered - segments[0].length, segments[1:]
+        segments = thinned(segments, self.memory.pairs - count)
+        S = stack([segment.steps for segment in segments], self.b)
+        Y = stack([segment.before for segment in segments], self.b)
+        for i, segment in enumerate(segments):
+            Y[i, :] -= segment.after
+        if self.basis is None:
+            return S, Y
+        xp, own = namespace(S), slice(self.inherited, self.inherited + count)
+        return xp.concat([self.basis.S[own, :], S]), xp.concat([self.basis.Y[own, :], Y])
+
+    def observations(self) -> tuple[Array, Array]:
+        S, Y = self.scaled_observations()
+        S *= self.unit
+        Y *= self.unit
+        return S, Y

@@ -1,0 +1,264 @@
+"""The operator base class: SciPy's interface, and linear algebra by probing where no structure is known."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from scipy.sparse.linalg import LinearOperator
+
+from .._arrays import Array, beside, conj, floating, is_device_array, namespace, refuse_if_huge
+from . import dense
+
+PROBE_BLOCK_ENTRIES = 2**21
+
+
+def is_operator(x: object) -> bool:
+    return hasattr(x, "matvec") and hasattr(x, "shape")
+
+
+class Operator(LinearOperator):
+    """A SciPy ``LinearOperator`` that also knows its linear algebra.
+
+    It takes the arrays of any library, and adds and multiplies with SciPy's and PyLops' operators.
+    A subclass gives `apply` and ``_adjoint``, and overrides what its structure makes cheap.
+
+    Examples
+    --------
+    >>> K = ps.Kronecker(np.eye(2), np.diag([1.0, 2.0]))
+    >>> isinstance(K, ps.Operator), float((K + K).trace())
+    (True, 12.0)
+    """
+
+    structured = False  # whether `trace_with` avoids probing, whatever the other operator is
+
+    def __init__(self, dtype: Any, shape: tuple[int, int], like: Array = None) -> None:
+        super().__init__(dtype, shape)
+        self.like = like  # an array on the operator's device; None on the host
+
+    def apply(self, X: Array) -> Array:
+        """Multiply a 2-D array, with no checks."""
+        raise NotImplementedError
+
+    def apply_vector(self, x: Array) -> Array:
+        """Multiply a 1-D array, with no checks."""
+        return self.apply(x[:, None])[:, 0]
+
+    def apply_transposed(self, X: Array) -> Array:
+        """Return the transpose of ``apply(X)``, laid out by rows where that is free."""
+        return self.apply(X).T
+
+    # SciPy's interface. Its own methods would copy device arrays to the host.
+
+    def _operand(self, x: Any) -> Array:
+        if issparse(x):
+            refuse_if_huge(x.shape, x.dtype, "A product with a sparse matrix")
+            return x.toarray()
+        return x if is_device_array(x) else np.asarray(x)
+
+    def matvec(self, x: Array) -> Array:
+        """Multiply a vector."""
+        x = self._operand(x)
+        if x.shape == (self.shape[1],):
+            return self.apply_vector(x)
+        if x.shape == (self.shape[1], 1):
+            return self.apply(x)
+        raise ValueError(f"dimension mismatch: an operator of shape {self.shape} times shape {tuple(x.shape)}")
+
+    def matmat(self, X: Array) -> Array:
+        """Multiply a matrix."""
+        X = self._operand(X)
+        if X.ndim != 2 or X.shape[0] != self.shape[1]:
+            raise ValueError(f"dimension mismatch: an operator of shape {self.shape} times shape {tuple(X.shape)}")
+        return self.apply(X)
+
+    def rmatvec(self, x: Array) -> Array:
+        """Multiply a vector by the adjoint."""
+        return self.H.matvec(x)
+
+    def rmatmat(self, X: Array) -> Array:
+        """Multiply a matrix by the adjoint."""
+        return self.H.matmat(X)
+
+    _matvec, _matmat, _rmatvec, _rmatmat = matvec, matmat, rmatvec, rmatmat
+
+    def _transpose(self) -> Operator:
+        return self.H.conjugate() if self.dtype.kind == "c" else self.H
+
+    def conjugate(self) -> Operator:
+        """Return the operator with conjugated entries."""
+        return composite.Conjugate(self)
+
+    def scaled(self, factor: complex) -> Operator:
+        """Return ``factor * self``."""
+        return composite.Scaled(self, factor)
+
+    def compose(self, other: Operator) -> Operator:
+        """Return ``self @ other``, for shapes that fit."""
+        return composite.Product(self, other)
+
+    def dot(self, x: Any) -> Any:
+        """Multiply an array, a scalar, an operator or a belief."""
+        if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
+            return self.scaled(np.asarray(x).item())
+        if hasattr(x, "transform"):
+            return x.transform(self)
+        if is_operator(x):
+            if self.shape[1] != x.shape[0]:
+                raise ValueError(f"cannot multiply operators of shapes {self.shape} and {x.shape}")
+            return self.compose(leaves.as_operator(x))
+        x = self._operand(x)
+        return self.matvec(x) if x.ndim == 1 else self.matmat(x)
+
+    def __matmul__(self, x: Any) -> Any:
+        if np.isscalar(x):
+            raise ValueError("Scalar operands are not allowed, use '*' instead")
+        return self.dot(x)
+
+    def __mul__(self, x: Any) -> Any:
+        return self.dot(x)
+
+    def __rmul__(self, x: Any) -> Any:
+        if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
+            return self.dot(x)
+        if is_operator(x):
+            return leaves.as_operator(x).dot(self)
+        x = self._operand(x)
+        return self.T.matvec(x) if x.ndim == 1 else self.T.matmat(x.T).T
+
+    def __truediv__(self, x: complex) -> Operator:
+        return self.dot(1 / x)
+
+    def __neg__(self) -> Operator:
+        return self.scaled(-1)
+
+    def __add__(self, x: Any) -> Operator:
+        if not hasattr(x, "shape"):
+            return NotImplemented
+        if tuple(x.shape) != self.shape:
+            raise ValueError(f"cannot add operators of shapes {self.shape} and {tuple(x.shape)}")
+        return composite.Sum(self, leaves.as_operator(x))
+
+    __radd__ = __add__
+
+    def __sub__(self, x: Any) -> Operator:
+        return self + (-x)
+
+    def __rsub__(self, x: Any) -> Operator:
+        return -self + x
+
+    def to_pylops(self) -> Any:
+        """Wrap the operator for PyLops, whose stacks refuse SciPy's operators."""
+        import pylops
+
+        return pylops.aslinearoperator(self)
+
+    # Entries.
+
+    def require_square(self, request: str) -> int:
+        if self.shape[0] != self.shape[1]:
+            raise ValueError(f"{request} needs a square operator, not one of shape {self.shape}")
+        return self.shape[0]
+
+    def probe(self, columns: np.ndarray, request: str) -> Iterator[tuple[slice, Array]]:
+        """Yield the chosen columns in blocks, each with its slice of `columns`."""
+        dtype = floating(self.dtype)
+        refuse_if_huge((self.shape[0], len(columns)), dtype, request)
+        width = max(1, PROBE_BLOCK_ENTRIES // max(*self.shape, 1))
+        for start in range(0, max(len(columns), 1), width):
+            chosen = columns[start : start + width]
+            units = np.zeros((self.shape[1], len(chosen)), dtype)
+            units[chosen, np.arange(len(chosen))] = 1
+            yield slice(start, start + width), self.apply(beside(self.like, units))
+
+    def todense(self) -> Array:
+        """Return the dense matrix, or refuse at once if it is huge."""
+        refuse_if_huge(self.shape, floating(self.dtype), "todense()")
+        return self.densified()
+
+    def densified(self) -> Array:
+        blocks = [block for _, block in self.probe(np.arange(self.shape[1]), "todense()")]
+        return namespace(blocks[0]).concat(blocks, axis=1)
+
+    def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
+        """Return the entries at ``(rows[i], columns[i])``, for 1-D arrays of indices."""
+        needed, position = np.unique(columns, return_inverse=True)
+        order = np.argsort(position, kind="stable")
+        parts = []
+        for span, block in self.probe(needed, "Reading the entries of an opaque operator"):
+            chosen = order[slice(*np.searchsorted(position[order], (span.start, span.stop)))]
+            parts.append(dense.pick(block, rows[chosen], position[chosen] - span.start))
+        xp = namespace(parts[0])
+        return xp.take(xp.concat(parts), beside(self.like, np.argsort(order)))
+
+    def diagonal(self) -> Array:
+        """Return the main diagonal."""
+        refuse_if_huge((min(self.shape),), floating(self.dtype), "diagonal()")
+        indices = np.arange(min(self.shape))
+        return self.entries(indices, indices)
+
+    def trace(self) -> Any:
+        """Return the sum of the diagonal."""
+        self.require_square("trace()")
+        diagonal = self.diagonal()
+        return namespace(diagonal).sum(diagonal)
+
+    def trace_with(self, other: Operator) -> Any:
+        """Return the trace of ``self @ other``."""
+        return other.trace_with(self) if other.structured else composite.Product(self, other).trace()
+
+    def squared_row_norms(self, weights: Array) -> Array:
+        """Return the diagonal of ``self @ diag(weights) @ self.H``."""
+        xp = namespace(weights)
+        try:
+            blocks = self.H.probe(np.arange(self.shape[0]), "The variances after an opaque operator")
+            return xp.concat([xp.sum(xp.abs(block) ** 2 * weights[:, None], axis=0) for _, block in blocks])
+        except NotImplementedError:  # no adjoint, so every column must be read
+            blocks = self.probe(np.arange(self.shape[1]), "The variances after an operator with no adjoint")
+            return sum(xp.sum(xp.abs(block) ** 2 * weights[span], axis=1) for span, block in blocks)
+
+    # Linear algebra.
+
+    def inv(self) -> Operator:
+        """Return the inverse, as an operator."""
+        self.require_square("inv()")
+        return leaves.Explicit(dense.inverse(self.todense()))
+
+    def slogdet(self) -> tuple[complex, float]:
+        """Return the sign of the determinant and the logarithm of its size."""
+        self.require_square("logdet()")
+        return dense.slogdet(self.todense())
+
+    def logdet(self) -> float:
+        """Return the logarithm of the determinant, which must be positive."""
+        sign, logarithm = self.slogdet()
+        if sign == 0:
+            raise np.linalg.LinAlgError("logdet() does not exist: the operator is singular")
+        if abs(sign - 1) > 1e-3:
+            raise np.linalg.LinAlgError(f"logdet() is not real: the determinant has the sign {sign:.3g}")
+        return logarithm
+
+    def eigh(self) -> tuple[Array, Operator]:
+        """Return the eigenvalues and eigenvectors of a positive semidefinite operator."""
+        self.require_square("sqrt()")
+        values, vectors = dense.semidefinite_eigh(self.todense())
+        return values, leaves.Explicit(vectors)
+
+    def sqrt(self) -> Operator:
+        """Return the positive semidefinite square root of a positive semidefinite operator."""
+        values, vectors = self.eigh()
+        V = vectors.todense()
+        return leaves.Explicit((V * namespace(V).sqrt(values)) @ conj(V).T)
+
+    def root(self) -> Operator:
+        """Return any F, square or not, with ``F @ F.H == self``."""
+        return self.sqrt()
+
+    def congruence(self, W: Operator) -> Operator:
+        """Return ``W @ self @ W.H``."""
+        return composite.Congruence(W, self)
+
+
+from . import composite, leaves  # noqa: E402 - they subclass Operator, and its methods return them

@@ -1,0 +1,159 @@
+"""Multiples, sums and products of operators."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, conj, namespace
+from . import dense
+from .base import Operator
+
+
+def common_like(*operators: Operator) -> Array:
+    return next((operator.like for operator in operators if operator.like is not None), None)
+
+
+class Scaled(Operator):
+    def __init__(self, operator: Operator, factor: complex) -> None:
+        super().__init__(np.result_type(operator.dtype, factor), operator.shape, operator.like)
+        self.operator, self.factor, self.structured = operator, factor, operator.structured
+
+    def apply(self, X: Array) -> Array:
+        return self.operator.apply(X) * self.factor
+
+    def _adjoint(self) -> Operator:
+        return self.operator.H.scaled(self.factor.conjugate())
+
+    def scaled(self, factor: complex) -> Operator:
+        return Scaled(self.operator, self.factor * factor)
+
+    def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
+        return self.operator.entries(rows, columns) * self.factor
+
+    def trace_with(self, other: Operator) -> Any:
+        return self.operator.trace_with(other) * self.factor
+
+    def inv(self) -> Operator:
+        if self.factor == 0:
+            dense.raise_singular()
+        return self.operator.inv().scaled(1 / self.factor)
+
+    def slogdet(self) -> tuple[complex, float]:
+        return scaled_slogdet(self.operator.slogdet(), self.factor, self.shape[0])
+
+    def root(self) -> Operator:
+        if self.factor.imag or self.factor.real < 0:
+            return super().root()
+        return self.operator.root().scaled(self.factor.real**0.5)
+
+    def congruence(self, W: Operator) -> Operator:
+        return self.operator.congruence(W).scaled(self.factor)
+
+
+def scaled_slogdet(slogdet: tuple[complex, float], factor: complex, n: int) -> tuple[complex, float]:
+    """Return the determinant's sign and logarithm after an n-by-n matrix is multiplied by `factor`."""
+    if factor == 0:
+        return 0.0, -np.inf
+    return slogdet[0] * sign_power(factor / abs(factor), n), slogdet[1] + n * float(np.log(abs(factor)))
+
+
+def sign_power(sign: complex, n: int) -> complex:
+    """Raise a determinant's sign to a power that may be too large for a float to know its parity."""
+    return sign**n if sign.imag or sign == 0 else sign.real ** (n % 2)
+
+
+class Conjugate(Operator):
+    def __init__(self, operator: Operator) -> None:
+        super().__init__(operator.dtype, operator.shape, operator.like)
+        self.operator = operator
+
+    def apply(self, X: Array) -> Array:
+        return conj(self.operator.apply(conj(X)))
+
+    def _adjoint(self) -> Operator:
+        return Conjugate(self.operator.H)
+
+    def conjugate(self) -> Operator:
+        return self.operator
+
+
+class Sum(Operator):
+    def __init__(self, *terms: Operator) -> None:
+        super().__init__(np.result_type(*(term.dtype for term in terms)), terms[0].shape, common_like(*terms))
+        self.terms: tuple[Operator, ...] = tuple(
+            inner for term in terms for inner in (term.terms if isinstance(term, Sum) else [term])
+        )
+
+    def apply(self, X: Array) -> Array:
+        return sum(term.apply(X) for term in self.terms)
+
+    def _adjoint(self) -> Operator:
+        return Sum(*(term.H for term in self.terms))
+
+    def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
+        return sum(term.entries(rows, columns) for term in self.terms)
+
+    def trace(self) -> Any:
+        return sum(term.trace() for term in self.terms)
+
+
+class Product(Operator):
+    def __init__(self, left: Operator, right: Operator) -> None:
+        shape = (left.shape[0], right.shape[1])
+        super().__init__(np.result_type(left.dtype, right.dtype), shape, common_like(left, right))
+        self.left, self.right = left, right
+
+    def apply(self, X: Array) -> Array:
+        return self.left.apply(self.right.apply(X))
+
+    def apply_vector(self, x: Array) -> Array:
+        return self.left.apply_vector(self.right.apply_vector(x))
+
+    def _adjoint(self) -> Operator:
+        return Product(self.right.H, self.left.H)
+
+
+class SideBySide(Operator):
+    """The block row ``[left, right]``: a root of the sum of two covariances."""
+
+    def __init__(self, left: Operator, right: Operator) -> None:
+        shape = (left.shape[0], left.shape[1] + right.shape[1])
+        super().__init__(np.result_type(left.dtype, right.dtype), shape, common_like(left, right))
+        self.left, self.right = left, right
+
+    def apply(self, X: Array) -> Array:
+        split = self.left.shape[1]
+        return self.left.apply(X[:split, :]) + self.right.apply(X[split:, :])
+
+
+class Congruence(Operator):
+    """``W @ inner @ W.H``: a covariance after a linear map."""
+
+    def __init__(self, W: Operator, inner: Operator) -> None:
+        super().__init__(np.result_type(W.dtype, inner.dtype), (W.shape[0], W.shape[0]), common_like(W, inner))
+        self.W, self.inner = W, inner
+
+    def apply(self, X: Array) -> Array:
+        return self.W.apply(self.inner.apply(self.W.H.apply(X)))
+
+    def _adjoint(self) -> Operator:
+        return type(self)(self.W, self.inner.H)
+
+    def root(self) -> Operator:
+        if self.shape[0] ** 2 < self.inner.shape[0]:  # a few functionals of a long vector
+            try:
+                return self.sqrt()
+            except NotImplementedError:  # W has no adjoint
+                pass
+        return Product(self.W, self.inner.root())
+
+    def congruence(self, W: Operator) -> Operator:
+        return type(self)(W.compose(self.W), self.inner)
+
+
+class DiagonalCongruence(Congruence):
+    """A congruence of a diagonal operator, whose diagonal takes one pass over W."""
+
+    def diagonal(self) -> Array:
+        weights = self.inner.diagonal()
+        return self.W.squared_row_norms(namespace(weights).abs(weights))

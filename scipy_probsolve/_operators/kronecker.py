@@ -1,0 +1,128 @@
+"""The Kronecker product of any number of operators."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, floating, namespace, refuse_if_huge
+from .base import Operator
+from .composite import common_like, sign_power
+from .leaves import as_operator
+
+
+class Kronecker(Operator):
+    """The Kronecker product of its factors, never formed.
+
+    It acts on row-major vectors: ``Kronecker(C, D) @ X.ravel()`` is ``(C @ X @ D.T).ravel()``. Its trace,
+    diagonal, inverse, log-determinant and square root come from the factors.
+
+    Parameters
+    ----------
+    *factors : arrays, sparse matrices or operators
+        One or more, rectangular or square. They are not copied.
+
+    Examples
+    --------
+    >>> C, D = np.array([[2.0, 1.0], [1.0, 2.0]]), np.diag([1.0, 2.0, 3.0])
+    >>> K = ps.Kronecker(C, D)
+    >>> np.allclose(K.inv() @ np.ones(6), np.linalg.solve(np.kron(C, D), np.ones(6)))
+    True
+    """
+
+    def __init__(self, *factors: Any) -> None:
+        if not factors:
+            raise ValueError("Kronecker needs at least one factor")
+        operators = [as_operator(factor, f"factor {i}") for i, factor in enumerate(factors)]
+        self.factors: tuple[Operator, ...] = tuple(operators)
+        self._rows, self._columns = (tuple(factor.shape[axis] for factor in operators) for axis in (0, 1))
+        shape = (math.prod(self._rows), math.prod(self._columns))
+        super().__init__(np.result_type(*(factor.dtype for factor in operators)), shape, common_like(*operators))
+        # Factors that shrink the array go first, so that no stage is larger than the input or the output.
+        self._order = sorted(range(len(operators)), key=lambda i: self._rows[i] / max(self._columns[i], 1))
+        self._in_order = self._order == sorted(self._order)
+
+    def apply(self, X: Array) -> Array:
+        xp, count = namespace(X), X.shape[1]
+        if 0 in self.shape or count == 0:
+            return xp.zeros((self.shape[0], count), dtype=X.dtype, device=X.device)
+        if not self._in_order:
+            X = xp.permute_dims(xp.reshape(X, (*self._columns, count)), (*self._order, len(self._order)))
+        # Each factor acts on the first axis and moves it last, which for a dense factor copies nothing.
+        for i in self._order:
+            X = self.factors[i].apply_transposed(xp.reshape(X, (self._columns[i], -1)))
+        if not self._in_order:
+            X = xp.reshape(X, (count, *(self._rows[i] for i in self._order)))
+            X = xp.permute_dims(X, (0, *(1 + self._order.index(i) for i in range(len(self._order)))))
+        return xp.reshape(X, (count, self.shape[0])).T
+
+    def _adjoint(self) -> Operator:
+        return Kronecker(*(factor.H for factor in self.factors))
+
+    def conjugate(self) -> Operator:
+        return Kronecker(*(factor.conjugate() for factor in self.factors))
+
+    def scaled(self, factor: complex) -> Operator:
+        return Kronecker(self.factors[0].scaled(factor), *self.factors[1:])
+
+    def compose(self, other: Operator) -> Operator:
+        if isinstance(other, Kronecker) and self._columns == other._rows:
+            return Kronecker(*(left.compose(right) for left, right in zip(self.factors, other.factors, strict=True)))
+        return super().compose(other)
+
+    def densified(self) -> Array:
+        return reduce(_kron, (factor.todense() for factor in self.factors))
+
+    def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
+        indices = zip(np.unravel_index(rows, self._rows), np.unravel_index(columns, self._columns), strict=True)
+        return math.prod(factor.entries(*index) for factor, index in zip(self.factors, indices, strict=True))
+
+    def diagonal(self) -> Array:
+        if self._rows != self._columns:
+            return super().diagonal()
+        refuse_if_huge(self.shape[:1], floating(self.dtype), "diagonal()")
+        return reduce(_kron, (factor.diagonal()[:, None] for factor in self.factors))[:, 0]
+
+    def trace(self) -> Any:
+        if self._rows != self._columns:
+            return super().trace()
+        return math.prod(factor.trace() for factor in self.factors)
+
+    def _require_square_factors(self, request: str) -> None:
+        self.require_square(request)
+        if self._rows != self._columns:
+            raise np.linalg.LinAlgError(f"{request} does not exist: a Kronecker product of rectangular factors is singular")
+
+    def inv(self) -> Operator:
+        self._require_square_factors("inv()")
+        return Kronecker(*(factor.inv() for factor in self.factors))
+
+    def slogdet(self) -> tuple[complex, float]:
+        self._require_square_factors("logdet()")
+        sign: complex = 1.0
+        logarithm = 0.0
+        for factor in self.factors:
+            repeats = self.shape[0] // factor.shape[0]
+            factor_sign, factor_logarithm = factor.slogdet()
+            sign, logarithm = sign * sign_power(factor_sign, repeats), logarithm + repeats * factor_logarithm
+        return sign, logarithm
+
+    def _semidefinite_factors(self) -> list[Operator]:
+        """Return the factors with their signs cancelled: two negative definite ones make a positive product."""
+        self._require_square_factors("sqrt()")
+        negative = [complex(factor.trace()).real < 0 for factor in self.factors]
+        if sum(negative) % 2:
+            return list(self.factors)
+        return [-factor if flip else factor for factor, flip in zip(self.factors, negative, strict=True)]
+
+    def sqrt(self) -> Operator:
+        return Kronecker(*(factor.sqrt() for factor in self._semidefinite_factors()))
+
+    def root(self) -> Operator:
+        return Kronecker(*(factor.root() for factor in self._semidefinite_factors()))
+
+
+def _kron(left: Array, right: Array) -> Array:
+    shape = (left.shape[0] * right.shape[0], left.shape[1] * right.shape[1])
+    return namespace(left).reshape(left[:, None, :, None] * right[None, :, None, :], shape)

@@ -1,0 +1,35 @@
+"""Making a solve's observations conjugate, as far as their rounding allows."""
+
+import numpy as np
+
+from .._arrays import Array, beside, combine, epsilon, numpy_dtype
+from .._backends.basis import whitening
+from .._backends.space import Space
+from .._iteration.record import Pairs
+
+
+def balanced(S: Array, Y: Array, space: Space) -> tuple[Array, Array]:
+    """Scale each pair so that ‖s‖‖y‖ = 1, which keeps every inner product in range."""
+    sizes = np.array([np.sqrt(space.norm(S[i, :])) * np.sqrt(space.norm(Y[i, :])) for i in range(S.shape[0])])
+    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+    return scale_rows(scales, S), scale_rows(scales, Y)
+
+
+def scale_rows(scales: np.ndarray, rows: Array) -> Array:
+    return beside(rows, scales.astype(numpy_dtype(rows)))[:, None] * rows
+
+
+def conjugate_pairs(S: Array, Y: Array, space: Space) -> tuple[Pairs, float]:
+    """Combine rows with Y = A S so that SᴴY = ±I, and return also the size of the error in that equation.
+
+    The asymmetry of SᴴY shows the rounding in the pairs. Combinations that it dominates are dropped.
+    """
+    S, Y = balanced(S, Y, space)
+    gram = space.gram(S, Y)
+    sign = -1.0 if gram.trace().real < 0 else 1.0
+    sizes = np.sqrt(np.maximum(abs(gram.diagonal()), np.finfo(float).tiny))
+    asymmetry = np.linalg.norm((gram - gram.conj().T) / sizes / sizes[:, None]) / 2
+    T = whitening(sign * gram, min(0.1, max(100 * asymmetry, epsilon(S) ** 0.6)))
+    S, Y = combine(T, S), combine(T, Y)
+    error = np.linalg.norm(sign * space.gram(S, Y) - np.eye(len(T)))
+    return Pairs(S, Y, sign), float(error)

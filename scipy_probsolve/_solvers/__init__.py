@@ -1,0 +1,1 @@
+"""The public solvers: each checks its arguments, iterates, and wraps the record in a posterior."""

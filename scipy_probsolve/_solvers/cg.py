@@ -1,0 +1,162 @@
+"""Conjugate gradients."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from .._backends import choose_backend
+from .._backends.basis import Basis
+from .._backends.system import System
+from .._iteration.conjugate import ConjugateColumn
+from .._iteration.record import ConjugateRecord, Memory
+from .._iteration.sweeps import Block, Sweep, one_by_one, with_shared_product
+from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
+from .._posterior import Posterior
+from .._posterior.posterior import Layout
+from . import reuse
+from .options import Options, count, reject_unknown
+from .problem import Problem, check_problem
+from .run import Result, Run, stopping_rule
+
+FEW = Memory(pairs=7, segments=6, stride=4, growth=0.4)  # all that the error bars need
+REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callable[..., Any] | None = None,
+    memory: int | Literal["all"] | None = None,
+    prior: Posterior | None = None,
+    xtol: float | None = None,
+    quantity: Any = None,
+    lookahead: int = 0,
+    progress: bool = False,
+    **unknown: Any,
+) -> Result:
+    """Solve ``A @ x = b`` by conjugate gradients, and say how wrong x is.
+
+    Parameters
+    ----------
+    A : array, sparse matrix or operator, shape (N, N)
+        Hermitian and definite. An operator is anything with ``shape`` and ``matvec``.
+    b : array, shape (N,), (N, 1) or (N, k)
+        The right-hand side, or k of them. It may have the shape of a PyLops operator's ``dims``.
+    x0 : array or "Mb", optional
+        Where to start. The default is zero, or the estimate of `prior`.
+    rtol, atol : float, optional
+        Stop when ``norm(b - A @ x) <= max(rtol * norm(b), atol)``.
+    maxiter : int, optional
+        The most steps to take. The default is 10 N.
+    M : array, sparse matrix or operator, optional
+        A preconditioner, close to the inverse of A.
+    callback : callable, optional
+        Called after each step with a copy of x, or with an `IntermediateResult` if its one parameter is named
+        ``intermediate_result``. It may raise ``StopIteration`` to end the solve.
+    memory : int or "all", optional
+        How many observations (s, A s) to keep. The default is 7, or many for a large dense A.
+    prior : Posterior, optional
+        What an earlier solve has learnt. One from another matrix can cost time, but no accuracy.
+    xtol : float, optional
+        Stop when ``norm(x - exact) <= xtol * norm(x)`` with 95% probability, in place of the residual test.
+    quantity : array, sparse matrix or operator, optional
+        A map W, to make `xtol` apply to ``W @ x``.
+    lookahead : int, optional
+        Further products to spend on sharpening the posterior. They do not change x.
+    progress : bool, optional
+        Show a progress bar.
+
+    Returns
+    -------
+    x : array
+        The solution, or the last finite estimate.
+    info : int
+        0 if the stopping rule holds on the true residual; the number of steps if the solve ended short of it;
+        negative after a breakdown.
+    posterior : Posterior
+        Beliefs over x, A and its inverse, and an account of the solve.
+
+    Examples
+    --------
+    >>> A = scipy.sparse.diags_array([-1.0, 2.1, -1.0], offsets=[-1, 0, 1], shape=(500, 500))
+    >>> exact = np.sin(np.arange(500) / 20)
+    >>> x, info, posterior = ps.cg(A, A @ exact)
+    >>> info, bool(1 / 3 < posterior.error() / np.linalg.norm(x - exact) < 3)
+    (0, True)
+    """
+    reject_unknown("cg", unknown)
+    options = Options(rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
+    return start_cg(check_problem(A, b, x0, M), options, memory, prior).to_the_end()
+
+
+def start_cg(
+    problem: Problem, options: Options, memory: Any = None, prior: Any = None, learning: bool = False
+) -> Run:
+    system = problem.system
+    plan = plan_memory(memory, system, learning or prior is not None)
+    rule = stopping_rule(options, system, problem.like)
+    knowledge = reuse.NOTHING if prior is None else reuse.recall(prior, system, problem.like)
+    make_backend = choose_backend(system, problem.like, _step_limit(options), len(problem.sides))
+    columns = []
+    for (b, b_norm), x0 in zip(problem.sides, problem.starts, strict=True):
+        record = ConjugateRecord(
+            b=b, b_norm=b_norm, memory=plan, M_diagonal=system.M_diagonal, M_unit=system.M_unit, base=x0 if b_norm else None
+        )
+        if prior is not None:
+            knowledge.lend_to(record, system, may_move=x0 is None or options.maxiter != 0)
+        column = ConjugateColumn(make_backend(), record, rule, options.maxiter)
+        if not columns:
+            record.matvecs += knowledge.products + (isinstance(system.A, Opaque) and system.A.probed)
+        column.start(record.base)
+        columns.append(column)
+    layout = Layout(system.space, problem.many, problem.like)
+    return Run("cg", system, columns, options, layout, _sweep(system, columns, plan))
+
+
+def resume_cg(records: Sequence[ConjugateRecord], system: System, options: Options, layout: Layout) -> Run:
+    rule = stopping_rule(options, system, layout.like)
+    make_backend = choose_backend(system, layout.like, _step_limit(options), len(records))
+    columns = [ConjugateColumn(make_backend(), record, rule, options.maxiter) for record in records]
+    for column in columns:
+        column.proceed()
+    return Run("cg", system, columns, options, layout, _sweep(system, columns, None))
+
+
+def _step_limit(options: Options) -> int:
+    return sys.maxsize if options.maxiter is None else options.maxiter
+
+
+def _sweep(system: System, columns: Sequence[ConjugateColumn], plan: Memory | None) -> Sweep:
+    if len(columns) < 2 or isinstance(system.A, Sparse | DeviceSparse):
+        return one_by_one
+    basis = columns[0].backend.basis
+    if plan is None or basis is None or not plan.basis or not isinstance(system.A, Explicit):
+        return with_shared_product
+    capacity = min(system.space.size, basis.size + (2 * plan.basis if plan.pairs > plan.basis else plan.basis))
+    return Block(system, Basis(basis.S, basis.Y, basis.sign, capacity))
+
+
+def plan_memory(memory: Any, system: System, learning: bool) -> Memory:
+    """Choose what to keep: few sums of steps where a product is cheap, and whole directions where it is dear."""
+    n = system.space.size
+    dense = isinstance(system.A, Explicit) and n >= REORTHOGONALISE_FROM
+    if isinstance(memory, str):
+        if memory != "all":
+            raise ValueError(f"memory must be an integer, 'all' or None, not {memory!r}")
+        return Memory(sys.maxsize, FEW.segments, FEW.stride, FEW.growth, n) if dense else Memory(sys.maxsize, sys.maxsize, 1, 0.0)
+    if memory is None:
+        if dense:  # up to here the projection reads fewer entries than the product and a half
+            return Memory(sys.maxsize, FEW.segments, FEW.stride, FEW.growth, n // 4)
+        memory = reuse.pairs_to_learn_from(system) if learning else 32 if isinstance(system.A, Explicit) else 0
+        if not memory:
+            return FEW
+    pairs = count(memory, "memory")
+    if dense and pairs > 2 * FEW.pairs:
+        return Memory(pairs, FEW.segments, FEW.stride, FEW.growth, pairs - 1)
+    return Memory(pairs, max(pairs - 1, FEW.segments), 1, min(FEW.growth, 2 / max(pairs, 1)))

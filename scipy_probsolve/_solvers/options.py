@@ -1,0 +1,64 @@
+"""The keywords that every solver shares."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class Options:
+    rtol: float = 1e-5
+    atol: float = 0.0
+    maxiter: int | None = None
+    callback: Callable[..., Any] | None = None
+    xtol: float | None = None
+    quantity: Any = None
+    lookahead: int = 0
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        self.rtol, self.atol = _tolerance(self.rtol, "rtol"), _tolerance(self.atol, "atol")
+        if self.maxiter is not None:
+            self.maxiter = count(self.maxiter, "maxiter")
+        self.lookahead = 0 if self.lookahead is None else count(self.lookahead, "lookahead")
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be callable, not {type(self.callback).__name__}")
+        if self.xtol is not None:
+            self.xtol = _tolerance(self.xtol, "xtol")
+            if self.xtol == 0:
+                raise ValueError("xtol must be positive, but it is 0")
+        elif self.quantity is not None:
+            raise ValueError("quantity says what xtol applies to, so it needs xtol")
+
+    def lasting(self) -> dict[str, Any]:
+        """Return the options that a resumed solve keeps unless it is told otherwise."""
+        return {"rtol": self.rtol, "atol": self.atol, "xtol": self.xtol, "quantity": self.quantity}
+
+
+def _tolerance(value: Any, name: str) -> float:
+    try:
+        number = math.nan if isinstance(value, str) else float(value)
+    except TypeError:
+        number = math.nan
+    if not number >= 0:
+        raise ValueError(f"{name} must be a real number that is not negative, but it is {value!r}")
+    return number
+
+
+def count(value: Any, name: str) -> int:
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but it is {value!r}") from None
+    if number < 0:
+        raise ValueError(f"{name} must not be negative, but it is {value!r}")
+    return number
+
+
+def reject_unknown(solver: str, unknown: dict[str, Any]) -> None:
+    if "tol" in unknown:
+        raise TypeError(f"{solver}() has no argument 'tol'; use 'rtol', as in SciPy")
+    for name in unknown:
+        raise TypeError(f"{solver}() got an unexpected keyword argument {name!r}")

@@ -1,0 +1,195 @@
+"""From the caller's A, b, x0 and M to a checked problem. Nothing of the caller's is changed."""
+
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._arrays import Array, all_finite, cast, floating, is_device_array, namespace, numpy_dtype, power_of_two
+from .._backends.space import Space
+from .._backends.system import System
+from .._operators import Diagonal, Operator, as_operator, dense
+from .._operators.base import is_operator
+from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
+
+
+@dataclass
+class Problem:
+    system: System
+    sides: list[tuple[Array, float]]  # a private copy of each right-hand side, with its norm
+    starts: list[Array]  # x0 for each; None for zero
+    many: bool  # whether b is a matrix of right-hand sides
+    like: Array  # any array in b's library and on its device
+
+
+def check_problem(A: Any, b: Any, x0: Any, M: Any, system: System | None = None) -> Problem:
+    """Check the arguments. A `system` from an earlier problem with the same A and M is reused if it fits."""
+    if isinstance(x0, str) and x0 != "Mb":
+        raise ValueError(f"x0 must be an array, None or 'Mb', not {x0!r}")
+    guess = None if isinstance(x0, str) else x0
+    if hasattr(b, "local_array") or hasattr(A, "base_comm"):
+        from .._backends.distributed import DistributedSpace
+
+        space: Space = DistributedSpace(b)
+        with space.together():
+            b, guess = b.local_array, None if guess is None else space.local(guess, "x0")
+            operators = _operators(A, M, space, b)
+        many = False
+    else:
+        b, guess = _array(b, "b"), None if guess is None else _array(guess, "x0")
+        operators = _operators(A, M, None, b) if system is None else (system.A, system.M)
+        space, many = _space(operators[0].shape[0], getattr(A, "dims", None), tuple(b.shape))
+        if guess is not None and (is_device_array(b) or is_device_array(guess)) and type(guess) is not type(b):
+            raise TypeError(f"x0 is a {type(guess).__name__} but b is a {type(b).__name__}")
+
+    dtype = floating(operators[0].dtype, numpy_dtype(b))
+    if any(part is not None and numpy_dtype(part).kind == "c" for part in (operators[1], guess)):
+        dtype = np.result_type(dtype, np.complex64)
+    if system is None or system.dtype != dtype or space.distributed:
+        operators = operators if system is None or space.distributed else _operators(A, M, None, b)
+        system = _system(operators, (A, M), space, dtype, b)
+    else:
+        system = System(**{**vars(system), "space": space})
+
+    count = b.shape[1] if many else 1
+    sides = [_checked_vector(b[:, j] if many else b, "b", system) for j in range(count)]
+    if x0 is None:
+        starts = [None] * count
+    elif guess is None:
+        starts = [_checked_start(_preconditioned(side, system), system) for side, _ in sides]
+    elif many and tuple(guess.shape) == tuple(b.shape):
+        starts = [_checked_start(guess[:, j], system) for j in range(count)]
+    elif space.distributed or tuple(guess.shape) in ((space.size,), (space.size, 1), space.shape):
+        starts = [_checked_start(guess, system)] * count
+    else:
+        raise ValueError(f"x0 has shape {tuple(guess.shape)}, which does not fit b of shape {tuple(b.shape)}")
+    return Problem(system, sides, starts, many, b)
+
+
+def check_system(A: Any, M: Any, space: Space, like: Array) -> System:
+    """Check operators that come back to a solve whose vectors are like `like`."""
+    operators = _operators(A, M, space if space.distributed else None, like)
+    if operators[0].shape[0] != like.shape[0]:
+        raise ValueError(f"A has shape {operators[0].shape}, but the posterior is over {space.size} unknowns")
+    return _system(operators, (A, M), space, numpy_dtype(like), like)
+
+
+def _array(values: Any, name: str) -> Array:
+    if type(values) is not np.ndarray:
+        if getattr(values, "requires_grad", False):
+            raise TypeError(f"{name} requires a gradient, which the solvers cannot give; detach it")
+        if is_device_array(values):
+            return values
+        values = np.asarray(values.toarray() if sp.issparse(values) else values)
+    if values.dtype.kind in "biufc":
+        return values
+    if values.dtype.kind != "O" or values.ndim == 0:
+        raise TypeError(f"{name} must be an array of numbers, but its dtype is {values.dtype}")
+    return _array(np.array(values.tolist(), complex if any(map(np.iscomplexobj, values.flat)) else float), name)
+
+
+def _space(n: int, dims: Any, shape: tuple[int, ...]) -> tuple[Space, bool]:
+    if dims is not None and shape == tuple(dims):
+        return Space(shape), False
+    if len(shape) not in (1, 2) or shape[0] != n:
+        raise ValueError(f"the shapes of A {(n, n)} and b {shape} do not fit")
+    return Space((n,)), len(shape) == 2 and shape[1] != 1
+
+
+def _operators(A: Any, M: Any, distributed: Any, like: Array) -> tuple[Operator, Operator | None]:
+    if distributed is not None:
+        from .._backends.distributed import DistributedOperator
+
+        return DistributedOperator(A, distributed, "A"), None if M is None else DistributedOperator(M, distributed, "M")
+    operator = _operator(A, "A", like)
+    if operator.shape[0] != operator.shape[1]:
+        raise ValueError(f"A must be square, but its shape is {operator.shape}")
+    if M is None and not hasattr(A, "psolve"):
+        return operator, None
+    if M is None:
+        M = SimpleNamespace(shape=operator.shape, dtype=operator.dtype, matvec=A.psolve)
+    preconditioner = _operator(M, "M", like)
+    if preconditioner.shape != operator.shape:
+        raise ValueError(f"M has shape {preconditioner.shape}, but A has shape {operator.shape}")
+    return operator, preconditioner
+
+
+def _operator(source: Any, name: str, like: Array) -> Operator:
+    if is_operator(source) and not isinstance(source, Operator) and len(source.shape) == 2:
+        return Opaque(source, name, like=like)
+    operator = as_operator(source, name)
+    if isinstance(operator, Explicit | Sparse | DeviceSparse | Diagonal):
+        theirs = np.empty(0) if operator.like is None else operator.like
+        if type(theirs) is not type(like) or str(theirs.device) != str(like.device):
+            raise TypeError(
+                f"{name} holds {type(theirs).__module__} data on {theirs.device} and b holds {type(like).__module__} "
+                f"data on {like.device}; put both in one library and on one device"
+            )
+    return operator
+
+
+def _system(operators: Any, sources: tuple[Any, Any], space: Space, dtype: np.dtype, like: Array) -> System:
+    A, M = operators
+    diagonal, unit = None, 1.0
+    if isinstance(M, Explicit | Sparse | DeviceSparse | Diagonal):
+        found = _as_diagonal(M)
+        diagonal = M.diagonal() if found is None else found.values
+        diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
+        peak = dense.largest(diagonal)
+        if not peak < math.inf:
+            raise ValueError("M contains NaN or infinity")
+        scale = 1 / power_of_two(peak) if peak else 1.0
+        diagonal = cast(diagonal * scale, dtype)
+        M, unit = (_in_precision(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
+    return System(_in_precision(A, dtype), M, diagonal, unit, space, dtype, not is_device_array(like), sources)
+
+
+def _as_diagonal(M: Operator) -> Diagonal | None:
+    if isinstance(M, Sparse | DeviceSparse):
+        return M.as_diagonal()
+    if not isinstance(M, Explicit):
+        return M if isinstance(M, Diagonal) else None
+    count, diagonal = namespace(M.matrix).count_nonzero, M.diagonal()
+    if M.shape[0] and int(count(M.matrix[0, :])) > 1:
+        return None
+    return Diagonal(diagonal) if int(count(M.matrix)) == int(count(diagonal)) else None
+
+
+def _in_precision(operator: Operator, dtype: np.dtype) -> Operator:
+    """Convert an explicit matrix once, where its products would otherwise convert it each time."""
+    if isinstance(operator, Explicit):
+        matrix = operator.matrix
+        if isinstance(matrix, np.ndarray) and not (matrix.flags.forc and matrix.flags.aligned):
+            return Explicit(np.array(matrix, dtype))
+        return operator if operator.dtype == dtype else Explicit(cast(matrix, dtype))
+    if isinstance(operator, Sparse) and operator.dtype != dtype:
+        matrix = operator.matrix.tocsr()
+        return Sparse(sp.csr_array((matrix.data.astype(dtype), matrix.indices, matrix.indptr), shape=matrix.shape))
+    if isinstance(operator, DeviceSparse) and operator.dtype != dtype:
+        return operator.with_values(cast(operator.like, dtype))
+    return operator
+
+
+def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, float]:
+    vector = namespace(values).reshape(cast(values, system.dtype, copy=True), (-1,))
+    norm = system.space.norm(vector)
+    if not norm < math.inf:
+        with system.space.together():
+            if not all_finite(values):
+                raise ValueError(f"{name} contains NaN or infinity")
+        raise ValueError(f"{name} is too large: its norm overflows")
+    return vector, norm
+
+
+def _checked_start(values: Array, system: System) -> Array:
+    vector, norm = _checked_vector(values, "x0", system)
+    return vector if norm else None
+
+
+def _preconditioned(b: Array, system: System) -> Array:
+    if system.M is None:
+        return b
+    return system.conform(system.M.apply_vector(namespace(b).asarray(b, copy=True)), b, "M") * (1 / system.M_unit)
