@@ -35,7 +35,7 @@ def choose_backend(system: System, like: Array, step_limit: int, columns: int = 
     if f"{__name__}.compiled" in sys.modules or expected > ENTRIES_THAT_REPAY_NUMBA:
         from .compiled import compiled_backends
 
-        return compiled_backends(system)
+        return compiled_backends(system, step_limit * columns)
     return partial(BlasBackend, system)
 
 
