@@ -251,8 +251,11 @@ def sample_shape(size: int | tuple[int, ...] | None) -> tuple[int, ...]:
     return shape
 
 
-def linear_map(W: Any, size: int, like: Array, name: str) -> tuple[Operator, tuple[int, ...]]:
-    """Check a map of vectors of `size` entries, and return it with the shape of its results."""
+def linear_map(W: Any, size: int, like: Array, name: str, copy: bool = True) -> tuple[Operator, tuple[int, ...]]:
+    """Check a map of vectors of `size` entries, and return it with the shape of its results.
+
+    A map that is applied later needs a `copy`, in case the caller changes it.
+    """
     if not (is_operator(W) or hasattr(W, "ndim")):
         W = np.asarray(W)
     if getattr(W, "ndim", 2) == 1:
@@ -260,8 +263,8 @@ def linear_map(W: Any, size: int, like: Array, name: str) -> tuple[Operator, tup
     else:
         shape = tuple(getattr(W, "dimsd", W.shape[:1]))
     if isinstance(W, np.ndarray):
-        W = beside(like, np.array(W))  # a copy, since the result is lazy
-    mapping = as_operator(W.copy() if sp.issparse(W) else W, name)
+        W = beside(like, np.array(W, copy=copy or None))
+    mapping = as_operator(W.copy() if copy and sp.issparse(W) else W, name)
     if mapping.shape[1] != size:
         raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")
     return mapping, shape

@@ -69,10 +69,10 @@ class Column(ABC):
             residual = self.record.b - self.product(x)
         return residual, self.system.space.norm(residual)
 
-    def start(self, x0: Array) -> None:
-        """Take up the first residual. `x0` is None for zero."""
+    def start(self, x0: Array, known: tuple[Array, float] | None = None) -> None:
+        """Take up the first residual, which may be `known` with its norm. `x0` is None for zero."""
         record = self.record
-        residual, norm = (record.b, record.b_norm) if x0 is None else self.true_residual(x0)
+        residual, norm = known or ((record.b, record.b_norm) if x0 is None else self.true_residual(x0))
         record.norms.append(norm)
         if not norm < math.inf:
             self.begin(namespace(residual).zeros_like(residual), 0.0)
@@ -83,6 +83,15 @@ class Column(ABC):
         self.proceed()
         if record.info is not None and not record.matvecs:
             diagnosis.require_finite(self.system)
+
+    def take_up(self, check: bool) -> None:
+        """Go on from a finished record. With `check`, first make sure that A is the one that made it."""
+        record = self.record
+        if check and record.true_norm >= 0 and record.b_norm:
+            norm = self.true_residual(self.estimate())[1]
+            if not abs(norm - record.true_norm) <= 0.01 * record.true_norm + 10 * record.gap + 100 * self.eps * record.b_norm:
+                raise ValueError("A is not the matrix of the saved solve: it gives another residual")
+        self.proceed()
 
     def proceed(self) -> None:
         """Decide whether a new or resumed iteration has anything to do."""

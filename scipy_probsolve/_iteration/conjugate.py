@@ -208,9 +208,7 @@ class ConjugateColumn(Column):
     # Observations.
 
     def _plan_checkpoint(self) -> None:
-        record = self.record
-        closed = len(record.drops) - record.open_length
-        self.segment_length = max(record.memory.stride, int(record.memory.growth * closed))
+        self.segment_length = self.record.memory.segment_length(len(self.record.drops) - self.record.open_length)
 
     def _close_segment(self) -> None:
         record = self.record

@@ -16,6 +16,7 @@ class Record:
     b: Array
     b_norm: float
     norms: list[float] = field(default_factory=list)  # of the residual: at the start, and after each step
+    M_diagonal: Array = None  # of an explicit M, up to scale
     matvecs: int = 0
     info: int | None = None  # None while the solve runs
     message: str = "still running"
@@ -72,6 +73,12 @@ class Memory:
     growth: float  # a new segment's length, as a share of the steps so far
     basis: int = 0  # the most directions that are kept whole and reorthogonalised against
 
+    def segment_length(self, start: int) -> int:
+        return max(self.stride, int(self.growth * start))
+
+
+FEW = Memory(pairs=7, segments=6, stride=4, growth=0.4)  # all that the error bars need
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -93,8 +100,6 @@ class ConjugateRecord(Record):
     base: Array = None  # x at the latest checkpoint; None for zero
     unit: float = 1.0
     M_unit: float = 1.0  # the coefficients are those for the caller's M times this
-    M_diagonal: Array = None
-    M_is_diagonal: bool = True  # true also where there is no M
     rhos: list[complex] = field(default_factory=list)  # rᴴM r at the start, and after each step
     drops: list[complex] = field(default_factory=list)  # the squared energy error that each step removed
     restarts: list[tuple[int, complex]] = field(default_factory=list)  # a step, and the rho that it replaced
@@ -113,6 +118,7 @@ class ConjugateRecord(Record):
     basis_steps: int = 0  # steps whose directions are in `basis`
     in_block: bool = False  # whether other right-hand sides lent their directions
     solutions: Pairs | None = None  # spans the solutions of earlier solves
+    error_per_residual: tuple[float, float] | None = None  # energy and l2, as an earlier solve found them
     ahead: "ConjugateRecord | None" = None  # the same run, some steps later
 
     def estimate(self) -> Array:

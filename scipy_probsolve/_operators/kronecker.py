@@ -35,6 +35,7 @@ class Kronecker(Operator):
         if not factors:
             raise ValueError("Kronecker needs at least one factor")
         operators = [as_operator(factor, f"factor {i}") for i, factor in enumerate(factors)]
+        operators = [operators[[factor is other for other in factors].index(True)] for factor in factors]
         self.factors: tuple[Operator, ...] = tuple(operators)
         self._rows, self._columns = (tuple(factor.shape[axis] for factor in operators) for axis in (0, 1))
         shape = (math.prod(self._rows), math.prod(self._columns))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, beside, cast, conj, floating, is_device_array, matmul, namespace, numpy_dtype, to_host
+from .._arrays import Array, beside, cast, conj, floating, is_complex, is_device_array, matmul, namespace, numpy_dtype, to_host
 from . import dense
 from .base import Operator
 from .composite import Product, SideBySide
@@ -145,6 +146,29 @@ class LowRankUpdate(Operator):
         return LowRankUpdate(self.base.congruence(W), left, right, self.weights)
 
 
+class _Rooted(LowRankUpdate):
+    """A covariance whose flat form has negative terms, so that its root must come from its history."""
+
+    make_root: Callable[[], Operator]
+
+    def root(self) -> Operator:
+        return self.make_root()
+
+    def congruence(self, W: Operator) -> Operator:
+        return with_root(super().congruence(W), lambda: Product(W, self.root()))
+
+
+def with_root(cov: Any, make_root: Callable[[], Operator]) -> Operator:
+    rooted = _Rooted(cov.base, cov.left, cov.right, cov.weights)
+    rooted.make_root = make_root
+    return rooted
+
+
+def plus_outer(cov: Operator, u: Array) -> Operator:
+    """Return the covariance ``cov + u uᴴ``."""
+    return with_root(LowRankUpdate(cov, u), lambda: SideBySide(cov.root(), Explicit(u[:, None])))
+
+
 def _columns(factor: Array) -> Array:
     factor = factor if is_device_array(factor) else np.asarray(factor)
     if factor.ndim not in (1, 2):
@@ -178,7 +202,11 @@ class Projected(LowRankUpdate):
         return Projected(expanded, self.prior.scaled(factor), self.along, self.observed)
 
     def diagonal(self) -> Array:
-        return namespace(self.left).clip(super().diagonal(), 0.0, None)
+        xp, diagonal = namespace(self.left), super().diagonal()
+        return xp.clip(xp.real(diagonal) if is_complex(diagonal) else diagonal, 0.0, None)
+
+    def congruence(self, W: Operator) -> Operator:
+        return with_root(super().congruence(W), lambda: Product(W, self.root()))
 
     def inv(self) -> Operator:
         return dense.raise_singular() if self.observed.shape[1] else self.prior.inv()

@@ -8,11 +8,8 @@ from .._backends.space import Space
 from .._iteration.record import Pairs
 
 
-def balanced(S: Array, Y: Array, space: Space) -> tuple[Array, Array]:
-    """Scale each pair so that ‖s‖‖y‖ = 1, which keeps every inner product in range."""
-    sizes = np.array([np.sqrt(space.norm(S[i, :])) * np.sqrt(space.norm(Y[i, :])) for i in range(S.shape[0])])
-    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-    return scale_rows(scales, S), scale_rows(scales, Y)
+def row_norms(rows: Array, space: Space) -> np.ndarray:
+    return np.array([space.norm(rows[i, :]) for i in range(rows.shape[0])])
 
 
 def scale_rows(scales: np.ndarray, rows: Array) -> Array:
@@ -24,10 +21,12 @@ def conjugate_pairs(S: Array, Y: Array, space: Space) -> tuple[Pairs, float]:
 
     The asymmetry of SᴴY shows the rounding in the pairs. Combinations that it dominates are dropped.
     """
-    S, Y = balanced(S, Y, space)
+    sizes = np.sqrt(row_norms(S, space)) * np.sqrt(row_norms(Y, space))
+    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)  # keeps inner products in range
+    S, Y = scale_rows(scales, S), scale_rows(scales, Y)
     gram = space.gram(S, Y)
     sign = -1.0 if gram.trace().real < 0 else 1.0
-    sizes = np.sqrt(np.maximum(abs(gram.diagonal()), np.finfo(float).tiny))
+    sizes = np.sqrt(np.maximum(abs(gram.diagonal()), 1e-100))
     asymmetry = np.linalg.norm((gram - gram.conj().T) / sizes / sizes[:, None]) / 2
     T = whitening(sign * gram, min(0.1, max(100 * asymmetry, epsilon(S) ** 0.6)))
     S, Y = combine(T, S), combine(T, Y)

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, beside, namespace, numpy_dtype
+from .._arrays import Array, beside, is_complex, namespace
 from .._backends.space import Space
 from .._beliefs.joined import Columns, Distributed
-from .._beliefs.normal import Normal
+from .._beliefs.matrix_normal import MatrixNormal
+from .._beliefs.normal import Normal, linear_map
 from .._iteration import diagnosis
-from .._iteration.record import ConjugateRecord, Record
+from .._iteration.record import ConjugateRecord, Pairs, Record
+from .._iteration.subspace import SubspaceRecord
+from .._operators import as_operator
+from . import storage
+from .bound import energy_bound
+from .matrices import MatrixBeliefs, explained_variance
+from .models import StatedModel, conditioned_prior, error_model
+from .pairs import conjugate_pairs
 from .solution import ErrorModel
 
 
@@ -52,9 +61,16 @@ class Posterior:
     __module__ = "scipy_probsolve"
 
     def __init__(
-        self, solver: str, records: Sequence[Record], layout: Layout, settings: dict[str, Any], sources: Any
+        self,
+        solver: str,
+        records: Sequence[Record],
+        layout: Layout,
+        settings: dict[str, Any],
+        sources: tuple[Any, Any],
+        preconditioned: bool,
     ) -> None:
-        self.solver, self.records, self.layout, self.settings, self.sources = solver, records, layout, settings, sources
+        self.solver, self.records, self.layout, self.settings = solver, records, layout, settings
+        self.sources, self.preconditioned, self.was_stored = sources, preconditioned, False
 
     # What the solve did.
 
@@ -95,17 +111,23 @@ class Posterior:
     def observations(self) -> tuple[Array, Array]:
         """``(S, Y)`` with ``A @ S`` equal to Y up to rounding, one pair a column."""
         self._require_whole("observations")
-        S, Y = self.observed_rows()
+        S, Y = _joined([record.observations() for record in self._distinct_records()])
         return S.T, Y.T
 
-    def observed_rows(self) -> tuple[Array, Array]:
+    def _distinct_records(self) -> Sequence[Record]:
+        """Return the records, less those of a block whose directions another one holds too."""
         blocks = [r for r in self.records if isinstance(r, ConjugateRecord) and r.in_block]
-        chosen = [max(blocks, key=lambda record: record.basis_steps)] if blocks else self.records
-        parts = [record.observations() for record in chosen]
-        if len(parts) == 1:
-            return parts[0]
-        xp = namespace(parts[0][0])
-        return xp.concat([S for S, _ in parts]), xp.concat([Y for _, Y in parts])
+        return [max(blocks, key=lambda record: record.basis_steps)] if blocks else self.records
+
+    def conjugate_pairs(self) -> tuple[Pairs, float]:
+        """Return all that is known of A, a prior's part too, as conjugate pairs, with the error in their Gram matrix."""
+        records = self._distinct_records()
+        parts = [r.scaled_observations() if isinstance(r, ConjugateRecord) else r.observations() for r in records]
+        for record in records:
+            if isinstance(record, ConjugateRecord) and record.basis is not None and record.inherited:
+                parts.append((record.basis.S[: record.inherited, :], record.basis.Y[: record.inherited, :]))
+                break
+        return conjugate_pairs(*_joined(parts), self.layout.space)
 
     def _require_whole(self, name: str) -> None:
         if self.layout.space.distributed:
@@ -114,7 +136,8 @@ class Posterior:
     # Beliefs.
 
     @cached_property
-    def _doubt(self) -> str:
+    def doubt(self) -> str:
+        """Why the beliefs are meaningless, and reading them raises; empty if the run has shown no reason."""
         for record in self.records:
             if record.doubt:
                 return f"the solve {record.doubt}"
@@ -123,13 +146,13 @@ class Posterior:
         return ""
 
     def _require_meaningful(self) -> None:
-        if self._doubt:
-            raise np.linalg.LinAlgError(f"this posterior has no meaningful beliefs: {self._doubt}")
+        if self.doubt:
+            raise np.linalg.LinAlgError(f"this posterior has no meaningful beliefs: {self.doubt}")
 
     @cached_property
-    def _models(self) -> list[ErrorModel]:
+    def _models(self) -> list[ErrorModel | StatedModel]:
         self._require_meaningful()
-        return [ErrorModel(record, self.layout.space) for record in self.records]
+        return [error_model(record, self.layout.space) for record in self.records]
 
     def _each(self, values: list[float]) -> Any:
         return np.array(values) if self.layout.many else values[0]
@@ -137,11 +160,73 @@ class Posterior:
     @cached_property
     def x(self) -> Normal:
         """The belief over the solution. Its mean is the returned x."""
-        space, means = self.layout.space, [record.estimate() for record in self.records]
-        if space.distributed:
-            return Distributed(self._models[0].belief(means[0]), space)
-        beliefs = [model.belief(space.export(mean)) for model, mean in zip(self._models, means, strict=True)]
-        return Columns(self.layout.export(means), beliefs) if self.layout.many else beliefs[0]
+        beliefs = [model.belief() for model in self._models]
+        if self.layout.many:
+            return Columns(self.layout.export([model.x for model in self._models]), beliefs)
+        return Distributed(beliefs[0], self.layout.space) if self.layout.space.distributed else beliefs[0]
+
+    @cached_property
+    def _pairs(self) -> tuple[Pairs, float]:
+        self._require_meaningful()
+        pairs, error = self.conjugate_pairs()
+        if error > 0.1:
+            raise np.linalg.LinAlgError("this belief needs a symmetric definite A, which the observations contradict")
+        return pairs, error
+
+    def _matrix_belief(self, name: str) -> MatrixNormal:
+        self._require_whole(name)
+        self._require_meaningful()
+        first = self.records[0]
+        if is_complex(first.b):
+            raise TypeError(f"{name} is for real systems: the Hermitian projection is not complex-linear")
+        if isinstance(first, SubspaceRecord) and isinstance(first.prior, MatrixNormal) and first.model == name:
+            return conditioned_prior(first.prior, name, *(part.T for part in self.observations))
+        sizes = [m.l2 / r.norms[-1] for m, r in zip(self._models, self.records, strict=True) if r.norms[-1] > r.gap]
+        beliefs = MatrixBeliefs(self._pairs[0], first.M_diagonal, self.layout.space, max(sizes, default=0.0))
+        return beliefs.matrix() if name == "A" else beliefs.inverse()
+
+    @cached_property
+    def Ainv(self) -> MatrixNormal:
+        """The belief over the inverse of A."""
+        return self._matrix_belief("Ainv")
+
+    @cached_property
+    def A(self) -> MatrixNormal:
+        """The belief over A."""
+        return self._matrix_belief("A")
+
+    def predictive_variance(self, cross: Any, prior_variance: Any) -> Array:
+        """Return a Gaussian process's variance at test points, with the error of this solve included.
+
+        It is ``prior_variance - diag(cross @ C @ cross.T)``, where C is the part of the inverse that the
+        observations fix. C never exceeds the inverse, so the result is never below the exact variance.
+        Solve with ``memory="all"`` to make it as small as the products allow.
+
+        Parameters
+        ----------
+        cross : array, sparse matrix or operator, shape (T, N)
+            The kernel between T test points and the N training points.
+        prior_variance : float or array, shape (T,)
+            The kernel of each test point with itself.
+
+        Returns
+        -------
+        array, shape (T,)
+            The variances.
+        """
+        self._require_whole("predictive_variance")
+        pairs, error = self._pairs
+        if pairs.sign < 0:
+            raise np.linalg.LinAlgError("predictive_variance needs a positive definite A")
+        mapping, shape = linear_map(cross, self.layout.space.size, self.layout.like, "cross", copy=False)
+        explained = explained_variance(pairs, error, mapping)
+        xp = namespace(explained)
+        if np.shape(prior_variance) not in ((), shape):
+            raise ValueError(f"prior_variance has shape {np.shape(prior_variance)}, but there are {shape} test points")
+        variance = xp.asarray(prior_variance, device=explained.device) - xp.reshape(explained, shape)
+        if not bool(xp.all(xp.isfinite(variance))):
+            raise ValueError("cross or prior_variance contains NaN or infinity")
+        return xp.clip(variance, 0.0, None)
 
     def error(self, norm: str = "l2") -> Any:
         """Estimate the size of the error in x.
@@ -160,11 +245,114 @@ class Posterior:
             raise ValueError(f"norm must be 'l2' or 'energy', not {norm!r}")
         return self._each([getattr(model, norm) for model in self._models])
 
+    def error_bound(self, lambda_min: float) -> Any:
+        """Return a guaranteed bound on the energy error, by Gauss–Radau quadrature.
+
+        Parameters
+        ----------
+        lambda_min : float
+            A positive lower bound on the eigenvalues of ``M @ A``.
+
+        Returns
+        -------
+        float
+            The bound. It includes the rounding in the residual, so it holds after a stall too.
+
+        Raises
+        ------
+        ValueError
+            If the run has found a smaller eigenvalue.
+        """
+        if not 0 < lambda_min < math.inf:
+            raise ValueError(f"lambda_min must be positive and finite, but it is {lambda_min}")
+        self._require_meaningful()
+        return self._each([energy_bound(record, float(lambda_min), self.preconditioned) for record in self.records])
+
+    # Going on, and storage.
+
+    def resume(self, **options: Any) -> tuple[Array, int, Posterior]:
+        """Continue the same iteration, with A and M unchanged. This posterior stays as it is.
+
+        Parameters
+        ----------
+        **options
+            ``rtol``, ``atol``, ``xtol`` and ``quantity``, which default to those of the solve so far;
+            ``maxiter``, which counts further steps; ``callback``, ``lookahead`` and ``progress``.
+
+        Returns
+        -------
+        x, info, posterior
+            As from the solver.
+        """
+        from .._solvers.resume import resume  # the solvers are built on this class
+
+        return resume(self, options)
+
+    def _state(self) -> dict[str, Any]:
+        self._require_whole("saving")
+        lost = [name for name, value in self.settings.items() if not isinstance(value, float | str | list | None)]
+        settings = {name: None if name in lost else value for name, value in self.settings.items()}
+        return {
+            "solver": self.solver,
+            "records": list(self.records),
+            "shape": self.layout.space.shape,
+            "many": self.layout.many,
+            "settings": {**settings, "lost": lost + settings.get("lost", [])},
+            "preconditioned": self.preconditioned,
+        }
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any], A: Any = None, M: Any = None) -> Posterior:
+        records = state["records"]
+        layout = Layout(Space(state["shape"]), state["many"], records[0].b if records else np.empty(0))
+        posterior = cls(state["solver"], records, layout, state["settings"], (A, M), state["preconditioned"])
+        posterior.was_stored = True
+        return posterior
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the posterior, without A and M, to an .npz file at exactly `path`. A failure leaves an old file whole."""
+        storage.write(path, self._state())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], A: Any = None, M: Any = None) -> Posterior:
+        """Read a posterior that `save` wrote, with no use of pickle.
+
+        Parameters
+        ----------
+        path : str or path
+            The file.
+        A, M : array, sparse matrix or operator, optional
+            Those of the solve. Only `resume` needs them.
+
+        Returns
+        -------
+        Posterior
+            It holds NumPy arrays.
+        """
+        posterior = cls._from_state(storage.read(path), A, M)
+        n = posterior.layout.space.size
+        for name, operator in (("A", A), ("M", M)):
+            if operator is not None and (shape := as_operator(operator, name).shape) != (n, n):
+                raise ValueError(f"{name} has shape {shape}, but the posterior is over {n} unknowns")
+        return posterior
+
+    def __getstate__(self) -> tuple[int, Any, list[Array]]:
+        return storage.FORMAT, *storage.encode(self._state())
+
+    def __setstate__(self, pickled: tuple[int, Any, list[Array]]) -> None:
+        storage.require_known_format(pickled[0], "the pickled posterior")
+        vars(self).update(vars(self._from_state(storage.decode(*pickled[1:]))))
+
+    def __deepcopy__(self, memo: Any = None) -> Posterior:
+        return self  # it never changes
+
+    __copy__ = __deepcopy__
+
     def accuracy(self) -> str:
         """Describe the relative residual and the estimated relative error, for the worst right-hand side."""
         last = np.atleast_1d(self.residual_norms[-1])
         residual = max((n / r.b_norm for n, r in zip(last, self.records, strict=True) if r.b_norm), default=0.0)
-        if self._doubt:
+        if self.doubt:
             return f"relative residual {residual:.1e}, no error estimate"
         sizes = [self.layout.space.norm(record.estimate()) for record in self.records]
         errors = [m.l2 / size if size else math.inf for m, size in zip(self._models, sizes, strict=True) if m.l2]
@@ -179,3 +367,10 @@ class Posterior:
             f"<Posterior of {self.solver}, {what}: {self.message}\n"
             f"  {self.iterations} iterations, {self.matvecs} products with A{accuracy}>"
         )
+
+
+def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+    if len(parts) == 1:
+        return parts[0]
+    xp = namespace(parts[0][0])
+    return xp.concat([S for S, _ in parts]), xp.concat([Y for _, Y in parts])

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from .._backends import choose_backend
 from .._backends.basis import Basis
 from .._backends.system import System
 from .._iteration.conjugate import ConjugateColumn
-from .._iteration.record import ConjugateRecord, Memory
+from .._iteration.record import FEW, ConjugateRecord, Memory
 from .._iteration.sweeps import Block, Sweep, one_by_one, with_shared_product
 from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
 from .._posterior import Posterior
@@ -18,7 +19,7 @@ from .options import Options, count, reject_unknown
 from .problem import Problem, check_problem
 from .run import Result, Run, stopping_rule
 
-FEW = Memory(pairs=7, segments=6, stride=4, growth=0.4)  # all that the error bars need
+EVERY_STEP = Memory(pairs=sys.maxsize, segments=sys.maxsize, stride=1, growth=0.0)
 REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 
 
@@ -96,36 +97,31 @@ def cg(
 
 
 def start_cg(
-    problem: Problem, options: Options, memory: Any = None, prior: Any = None, learning: bool = False
+    problem: Problem, options: Options, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg"
 ) -> Run:
     system = problem.system
-    plan = plan_memory(memory, system, learning or prior is not None)
+    plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
     rule = stopping_rule(options, system, problem.like)
-    knowledge = reuse.NOTHING if prior is None else reuse.recall(prior, system, problem.like)
+    knowledge = None if prior is None else reuse.recall(prior, system, problem.like)
     make_backend = choose_backend(system, problem.like, _step_limit(options), len(problem.sides))
+    spent = (knowledge.products if knowledge else 0) + (isinstance(system.A, Opaque) and system.A.probed)
     columns = []
     for (b, b_norm), x0 in zip(problem.sides, problem.starts, strict=True):
-        record = ConjugateRecord(
-            b=b, b_norm=b_norm, memory=plan, M_diagonal=system.M_diagonal, M_unit=system.M_unit, base=x0 if b_norm else None
-        )
-        if prior is not None:
-            knowledge.lend_to(record, system, may_move=x0 is None or options.maxiter != 0)
-        column = ConjugateColumn(make_backend(), record, rule, options.maxiter)
-        if not columns:
-            record.matvecs += knowledge.products + (isinstance(system.A, Opaque) and system.A.probed)
-        column.start(record.base)
-        columns.append(column)
+        record = ConjugateRecord(b=b, b_norm=b_norm, memory=plan, M_diagonal=system.M_diagonal, matvecs=spent)
+        record.base, spent = x0 if b_norm else None, 0
+        moves = knowledge is not None and (x0 is None or options.maxiter != 0)
+        residual = knowledge.start(record, system) if knowledge and moves else None
+        columns.append(ConjugateColumn(make_backend(), record, rule, options.maxiter))
+        columns[-1].start(record.base, residual)
     layout = Layout(system.space, problem.many, problem.like)
-    return Run("cg", system, columns, options, layout, _sweep(system, columns, plan))
+    return Run(name, system, columns, options, layout, _sweep(system, columns, plan))
 
 
-def resume_cg(records: Sequence[ConjugateRecord], system: System, options: Options, layout: Layout) -> Run:
+def resume_cg(name: str, records: Sequence[ConjugateRecord], system: System, options: Options, layout: Layout) -> Run:
     rule = stopping_rule(options, system, layout.like)
     make_backend = choose_backend(system, layout.like, _step_limit(options), len(records))
     columns = [ConjugateColumn(make_backend(), record, rule, options.maxiter) for record in records]
-    for column in columns:
-        column.proceed()
-    return Run("cg", system, columns, options, layout, _sweep(system, columns, None))
+    return Run(name, system, columns, options, layout, _sweep(system, columns, None))
 
 
 def _step_limit(options: Options) -> int:
@@ -144,19 +140,17 @@ def _sweep(system: System, columns: Sequence[ConjugateColumn], plan: Memory | No
 
 def plan_memory(memory: Any, system: System, learning: bool) -> Memory:
     """Choose what to keep: few sums of steps where a product is cheap, and whole directions where it is dear."""
-    n = system.space.size
-    dense = isinstance(system.A, Explicit) and n >= REORTHOGONALISE_FROM
+    n, dense = system.space.size, isinstance(system.A, Explicit)
+    reorthogonalised = dense and n >= REORTHOGONALISE_FROM
     if isinstance(memory, str):
         if memory != "all":
             raise ValueError(f"memory must be an integer, 'all' or None, not {memory!r}")
-        return Memory(sys.maxsize, FEW.segments, FEW.stride, FEW.growth, n) if dense else Memory(sys.maxsize, sys.maxsize, 1, 0.0)
+        return replace(FEW, pairs=sys.maxsize, basis=n) if reorthogonalised else EVERY_STEP
     if memory is None:
-        if dense:  # up to here the projection reads fewer entries than the product and a half
-            return Memory(sys.maxsize, FEW.segments, FEW.stride, FEW.growth, n // 4)
-        memory = reuse.pairs_to_learn_from(system) if learning else 32 if isinstance(system.A, Explicit) else 0
-        if not memory:
-            return FEW
+        if reorthogonalised:  # up to N/4 directions, projecting reads no more entries than half the matrix
+            return replace(FEW, pairs=sys.maxsize, basis=n // 4)
+        return (reuse.memory_to_learn_from(system) if learning else None) or (EVERY_STEP if dense else FEW)
     pairs = count(memory, "memory")
-    if dense and pairs > 2 * FEW.pairs:
-        return Memory(pairs, FEW.segments, FEW.stride, FEW.growth, pairs - 1)
+    if reorthogonalised and pairs > 2 * FEW.pairs:
+        return replace(FEW, pairs=pairs, basis=pairs - 1)
     return Memory(pairs, max(pairs - 1, FEW.segments), 1, min(FEW.growth, 2 / max(pairs, 1)))

@@ -17,6 +17,7 @@ class Options:
     quantity: Any = None
     lookahead: int = 0
     progress: bool = False
+    policy: Any = None
 
     def __post_init__(self) -> None:
         self.rtol, self.atol = _tolerance(self.rtol, "rtol"), _tolerance(self.atol, "atol")
@@ -34,7 +35,7 @@ class Options:
 
     def lasting(self) -> dict[str, Any]:
         """Return the options that a resumed solve keeps unless it is told otherwise."""
-        return {"rtol": self.rtol, "atol": self.atol, "xtol": self.xtol, "quantity": self.quantity}
+        return {name: getattr(self, name) for name in ("rtol", "atol", "xtol", "quantity", "policy")}
 
 
 def _tolerance(value: Any, name: str) -> float:

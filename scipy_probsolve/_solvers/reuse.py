@@ -1,66 +1,84 @@
 """Turning an earlier posterior into a start and a deflation for the next solve."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, cast, combine, copy_of, epsilon, is_complex, namespace, stack
-from .._backends.basis import whitening
+from .._arrays import Array, cast, combine, epsilon, is_complex, namespace, stack
 from .._backends.system import System
-from .._iteration.record import ConjugateRecord, Pairs
+from .._iteration.record import ConjugateRecord, Memory, Pairs
+from .._operators import Diagonal
 from .._operators.leaves import DeviceSparse, Explicit, Sparse
 from .._posterior import Posterior
-from .._posterior.pairs import conjugate_pairs
+from .._posterior.error_size import legs, longest
+from .._posterior.pairs import conjugate_pairs, row_norms
+from .._posterior.solution import ErrorModel
 
-MOST_DEFLATED = 96
-SOLUTIONS = 12  # the earlier solutions that a start is drawn from
+SOLUTIONS = 8  # the latest solutions, from which a start is drawn
 ENTRIES_PER_DEFLATED = 24  # a row's stored entries that pay for deflating one more vector
-
-
-@dataclass(frozen=True)
-class Knowledge:
-    deflated: Pairs | None
-    solutions: Pairs | None  # the latest solutions, with their products; not orthogonalised
-    start: Pairs | None  # spans both
-    products: int  # that it took to check all this against the present A
-
-    def lend_to(self, record: ConjugateRecord, system: System, may_move: bool) -> None:
-        """Move the record's start to the best point that the known directions reach, and deflate them."""
-        record.solutions = self.solutions
-        if self.start is None or not may_move or not record.b_norm:
-            return
-        residual = record.b
-        if record.base is not None:
-            residual = residual - system.times(record.base)
-            record.matvecs += 1
-        size = system.space.norm(residual)
-        if not 0 < size < np.inf:
-            return
-        lengths = system.space.gram(self.start.S, residual[None, :] * (1 / size))[:, 0] * self.start.sign
-        move = combine(lengths, self.start.S) * size
-        record.base = move if record.base is None else record.base + move
-        if self.deflated is not None:
-            record.basis, record.inherited = self.deflated, self.deflated.S.shape[0]
-
-
-NOTHING = Knowledge(None, None, None, 0)
+MOST_DEFLATED, FEWEST_DEFLATED, DEFLATED_ENTRIES = 128, 32, 2**25  # for an operator: fewer as N grows
 
 
 def vectors_to_deflate(system: System) -> int:
-    """Deflating a vector costs three passes over N entries a step, so a cheap product deflates few or none."""
-    A, n = system.A, system.space.size
+    """Deflating a vector costs two passes over N entries a step, so a cheap product deflates few or none."""
+    A, n = system.A, max(system.space.size, 1)
     if isinstance(A, Explicit):
-        return max(n // 4, min(n, MOST_DEFLATED))
+        return n // 4
     if isinstance(A, Sparse | DeviceSparse):
         entries = A.matrix.nnz if isinstance(A, Sparse) else A.like.shape[0]
-        vectors = min(entries // (max(n, 1) * ENTRIES_PER_DEFLATED), MOST_DEFLATED)
-        return vectors if vectors >= 4 else 0
-    return MOST_DEFLATED
+        vectors = min(entries // (n * ENTRIES_PER_DEFLATED), MOST_DEFLATED)
+        return vectors if vectors >= 8 else 0
+    return min(n // 2, max(FEWEST_DEFLATED, min(MOST_DEFLATED, DEFLATED_ENTRIES // n)))
 
 
-def pairs_to_learn_from(system: System) -> int:
-    return min(48, 2 * vectors_to_deflate(system))
+def memory_to_learn_from(system: System) -> Memory | None:
+    """Sums of steps find the bottom of the spectrum. Its top needs whole directions, which only a dear product repays."""
+    vectors = vectors_to_deflate(system)
+    if not vectors:
+        return None
+    segments = max(8, min(48, vectors))
+    basis = 0 if isinstance(system.A, Sparse | DeviceSparse) else vectors
+    return Memory(basis + segments + 1, segments, 1, 2 / segments, basis)
+
+
+@dataclass
+class Knowledge:
+    deflated: Pairs | None = None
+    solutions: Pairs | None = None  # spans the latest solutions, the newest first
+    error_per_residual: tuple[float, float] | None = None
+    products: int = 0  # that it took to check all this against the present A
+
+    def start(self, record: ConjugateRecord, system: System) -> tuple[Array, float] | None:
+        """Move the record's start along the known directions, and return its true residual and that one's norm."""
+        space, b = system.space, record.b
+        known = [pairs for pairs in (self.solutions, self.deflated) if pairs is not None]
+        if not known or not record.b_norm:
+            return None
+        first = b if record.base is None else b - system.times(record.base)
+        record.matvecs += 1 + (record.base is not None)
+        size = space.norm(first)
+        if not 0 < size < math.inf:
+            return None
+        expected, move = first * (1 / size), None
+        for pairs in known:
+            lengths = space.gram(pairs.S, expected[None, :])[:, 0] * pairs.sign
+            step, expected = combine(lengths, pairs.S), expected - combine(lengths, pairs.Y)
+            move = step if move is None else move + step
+        x = move * size if record.base is None else record.base + move * size
+        residual = b - system.times(x)
+        seen = residual * (1 / size)
+        if space.norm(seen - expected) <= epsilon(b) ** 0.3:
+            # Solutions that did not help this time are unlikely to, and keeping them costs time.
+            record.solutions = self.solutions if space.norm(expected) < 0.5 or record.base is not None else None
+            record.error_per_residual = self.error_per_residual
+        elif not known[0].sign * space.dot(move, seen + first * (1 / size)).real > 0:
+            return None  # A has changed so much that the move would raise the energy error
+        record.base = x
+        if self.deflated is not None:
+            record.basis, record.inherited = self.deflated, self.deflated.S.shape[0]
+        return residual, space.norm(residual)
 
 
 def recall(prior: Any, system: System, like: Array) -> Knowledge:
@@ -68,9 +86,100 @@ def recall(prior: Any, system: System, like: Array) -> Knowledge:
         raise TypeError(f"the prior of cg must be a Posterior, not {type(prior).__name__}")
     if prior.layout.space.size != system.space.size:
         raise ValueError(f"prior is over {prior.layout.space.size} unknowns, but A has {system.space.size}")
-    records = [record for record in prior.records if not record.doubt]
-    if not records or not system.space.size:
-        return NOTHING
-    if type(records[0].b) is not type(like):
-        raise TypeError(f"prior holds {type(records[0].b).__module__} arrays, but b is a {type(like).__module__} array")
-    raise NotImplementedError
+    if prior.doubt or not prior.records or not system.space.size:
+        return Knowledge()
+    if type(prior.records[0].b) is not type(like):
+        raise TypeError(f"prior holds {type(prior.records[0].b).__module__} arrays, but b is from {type(like).__module__}")
+    if is_complex(prior.records[0].b) and system.dtype.kind != "c":
+        return Knowledge()
+    knowledge = Knowledge()
+    with np.errstate(all="ignore"):  # a prior in other units may overflow; what is not finite is dropped
+        records = [record for record in prior.records if isinstance(record, ConjugateRecord)]
+        knowledge.solutions = _in_precision(records[0].solutions, system) if records else None
+        for record in records[-SOLUTIONS:]:
+            knowledge.solutions = _with_solution(knowledge.solutions, record, system)
+        if records:
+            knowledge.error_per_residual = _error_per_residual(records[-1], system)
+        if count := vectors_to_deflate(system):
+            _choose_deflation(knowledge, prior, system, count)
+    return knowledge
+
+
+def _in_precision(pairs: Pairs | None, system: System) -> Pairs | None:
+    return pairs and Pairs(cast(pairs.S, system.dtype), cast(pairs.Y, system.dtype), pairs.sign)
+
+
+def _error_per_residual(record: ConjugateRecord, system: System) -> tuple[float, float] | None:
+    if not record.drops or not record.norms[-1]:
+        return record.error_per_residual
+    model = ErrorModel(record, system.space)
+    residual = max(record.norms[-1], record.gap)
+    return model.energy / residual, model.l2 / residual
+
+
+def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System) -> Pairs | None:
+    """Add a solution to an orthonormal basis of the earlier ones, and drop what only the oldest needs."""
+    space, xp = system.space, namespace(record.b)
+    if not record.b_norm:
+        return known
+    s = cast(record.estimate() * (1 / record.b_norm), system.dtype)
+    y = cast(record.b * (1 / record.b_norm) - record.residual * (record.unit / record.b_norm), system.dtype)
+    energy = space.dot(s, y).real
+    if not 0 < abs(energy) < math.inf:
+        return known
+    sign = math.copysign(1.0, energy)
+    if known is None or known.sign != sign:
+        return Pairs(s[None, :] * abs(energy) ** -0.5, y[None, :] * abs(energy) ** -0.5, sign)
+    coordinates = 0
+    for _ in range(2):  # the second pass removes the rounding of the first
+        overlaps = sign * space.gram(known.Y, s[None, :])[:, 0]
+        s, y, coordinates = s - combine(overlaps, known.S), y - combine(overlaps, known.Y), coordinates + overlaps
+    left = sign * space.dot(s, y).real
+    # The new part's product is known only to within the gap between the true and the recursive residual.
+    if not left > max(100 * space.norm(s) * record.gap / record.b_norm, (100 * epsilon(s)) ** 2 * abs(energy)):
+        return known
+    size = known.S.shape[0]
+    order = np.linalg.qr(np.column_stack([np.append(coordinates, math.sqrt(left)), np.eye(size + 1, size)]))[0]
+    T = order.T[:SOLUTIONS] * np.append(np.ones(size), left**-0.5)
+    return Pairs(combine(T, xp.concat([known.S, s[None, :]])), combine(T, xp.concat([known.Y, y[None, :]])), sign)
+
+
+def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, count: int) -> None:
+    space = system.space
+    pairs = _in_precision(prior.conjugate_pairs()[0], system)
+    if pairs is None or not pairs.S.shape[0]:
+        return
+    if pairs.S.shape[0] > count:
+        pairs = _most_useful(pairs, prior, system, count)
+    # One product with a random combination shows whether the pairs are those of this A.
+    weights = np.random.default_rng(0).choice([-1.0, 1.0], pairs.S.shape[0]) / row_norms(pairs.Y, space)
+    s, y = combine(weights, pairs.S), combine(weights, pairs.Y)
+    knowledge.products = 1
+    if not space.norm(system.times(s) - y) <= epsilon(s) ** 0.3 * space.norm(y):
+        S = pairs.S
+        knowledge.products += S.shape[0]
+        knowledge.error_per_residual = None
+        system.cache.clear()
+        Y = system.conform(system.A.apply_transposed(S.T), S, "A")
+        if not space.norm(namespace(Y).reshape(Y, (-1,))) < math.inf:
+            return
+        pairs, error = conjugate_pairs(S, Y, space)
+        if not (pairs.S.shape[0] and error < epsilon(s) ** 0.2):  # this A is not Hermitian
+            return
+    knowledge.deflated = pairs
+
+
+def _most_useful(pairs: Pairs, prior: Posterior, system: System, count: int) -> Pairs:
+    """Return harmonic Ritz vectors: those above all that the last run saw, then the lowest."""
+    M = system.M if isinstance(system.M, Diagonal | Sparse) else None  # any other M would cost more than it tells
+    weighted = pairs.Y if M is None else M.apply_transposed(pairs.Y.T)
+    gram = system.space.gram(pairs.Y, weighted)
+    if not np.all(np.isfinite(gram)):
+        return Pairs(pairs.S[:count, :], pairs.Y[:count, :], pairs.sign)
+    values, vectors = np.linalg.eigh(gram * np.sign(gram.trace().real))
+    record, outliers = prior.records[0], 0
+    if isinstance(record, ConjugateRecord) and record.drops and M is system.M:
+        latest = longest(legs(record)).lengths[-16:]
+        outliers = min(count, int(np.sum(values * record.M_unit / system.M_unit > 4 / latest.min())))
+    T = vectors[:, np.r_[: count - outliers, len(values) - outliers : len(values)]].T
+    return Pairs(combine(T, pairs.S), combine(T, pairs.Y), pairs.sign)

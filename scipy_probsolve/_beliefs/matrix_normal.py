@@ -1,0 +1,254 @@
+"""The belief over a matrix."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._arrays import Array, all_finite, beside, cast, floating, is_device_array, namespace, numpy_dtype, refuse_if_huge
+from .._backends.space import Space
+from .._operators import Diagonal, Explicit, Kronecker, Operator, SymmetricKronecker, as_operator
+from .._operators.leaves import Sparse
+from .._operators.low_rank import plus_outer
+from .conditioning import condition
+from .covariance import checked_covariance
+from .normal import Normal, sample_shape, standard_noise
+
+
+class MatrixNormal:
+    """A Gaussian belief over a real N-by-K matrix, with a Kronecker or symmetric Kronecker covariance.
+
+    Parameters
+    ----------
+    mean : array, sparse matrix or operator, shape (N, K)
+        The mean.
+    cov : Kronecker or SymmetricKronecker
+        The covariance of the row-major vector of entries: ``Kronecker(V, W)`` with V of side N and W of side K,
+        or ``SymmetricKronecker(W)``. The factors are positive semidefinite.
+
+    Attributes
+    ----------
+    mean, cov : LinearOperator
+        The mean and the covariance.
+
+    Examples
+    --------
+    >>> A, S = np.array([[2.0, 1.0], [1.0, 3.0]]), np.array([1.0, 0.0])
+    >>> belief = ps.MatrixNormal(np.eye(2), ps.SymmetricKronecker(np.eye(2))).condition(S, A @ S)
+    >>> belief.mean.todense()
+    array([[2., 1.],
+           [1., 1.]])
+    >>> belief.variance([0, 0, 1], [0, 1, 1])
+    array([0., 0., 1.])
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(self, mean: Any, cov: Kronecker | SymmetricKronecker) -> None:
+        mean = as_operator(mean, "mean")
+        self.shape: tuple[int, int] = mean.shape
+        self.is_symmetric = isinstance(cov, SymmetricKronecker)
+        if not isinstance(cov, Kronecker | SymmetricKronecker):
+            raise TypeError(f"cov must be a Kronecker or a SymmetricKronecker, not {type(cov).__name__}")
+        if "c" in (mean.dtype.kind, cov.dtype.kind):
+            raise TypeError("a belief over a matrix must be real: the Hermitian projection is not complex-linear")
+        if isinstance(mean, Sparse | Explicit) and mean.like is None:
+            mean = as_operator(mean.canonical() if isinstance(mean, Sparse) else mean.matrix.astype(floating(mean.dtype)))
+            if not all_finite(mean.matrix.data if isinstance(mean, Sparse) else mean.matrix):
+                raise ValueError("mean contains NaN or infinity")
+        self.mean: Operator = mean
+        rows, columns = self.shape
+        if isinstance(cov, SymmetricKronecker):
+            if not cov.has_equal_factors or rows != columns:
+                raise ValueError("a symmetric Kronecker covariance needs a square mean and one factor: W ⊗ₛ W")
+            W = checked_covariance(cov.C if cov.scale == 1 else cov.semidefinite_factor(), rows, name="the factor of cov")
+            self._V = self._W = W
+            self.cov: Operator = SymmetricKronecker(W)
+        else:
+            self._V, self._W = _two_factors(cov, rows, columns)
+            self.cov = Kronecker(self._V, self._W)
+
+    def _with(self, mean: Operator, W: Operator) -> MatrixNormal:
+        belief = MatrixNormal.__new__(MatrixNormal)
+        V = W if self.is_symmetric else self._V
+        cov = SymmetricKronecker(W) if self.is_symmetric else Kronecker(V, W)
+        vars(belief).update(vars(self), mean=mean, cov=cov, _V=V, _W=W)
+        return belief
+
+    def condition(self, S: Any, Y: Any) -> MatrixNormal:
+        """Return the belief after observing ``X @ S == Y``.
+
+        Parameters
+        ----------
+        S : array, shape (K, M) or (K,)
+            The directions. They may repeat or depend on each other.
+        Y : array, shape (N, M) or (N,)
+            Their products.
+
+        Returns
+        -------
+        MatrixNormal
+            The posterior.
+
+        Raises
+        ------
+        ValueError
+            If the observations plainly contradict each other or what the belief is sure of.
+        """
+        if is_device_array(S) or self.mean.like is not None:
+            raise NotImplementedError("condition() works on NumPy arrays only")
+        S, Y = _observed(S, self.shape[1], "S"), _observed(Y, self.shape[0], "Y")
+        if S.shape[1] != Y.shape[1]:
+            raise ValueError(f"S has {S.shape[1]} columns but Y has {Y.shape[1]}")
+        return self._with(*condition(self.mean, self._W, S, Y, self.is_symmetric))
+
+    def symmetrize(self) -> MatrixNormal:
+        """Return the belief conditioned on symmetry. The covariance must be a multiple of W ⊗ W."""
+        n = self.mean.require_square("symmetrize()")
+        W = self._W
+        if self._V is not W:
+            probes = beside(W.like, np.random.default_rng(0).standard_normal((n, 2)))
+            left, right = (np.ravel(factor.apply(probes)) for factor in (self._V, W))
+            ratio = float(abs(left).max() / (abs(right).max() or 1.0))
+            if abs(left - ratio * right).max() > np.finfo(floating(W.dtype)).eps ** 0.6 * abs(left).max():
+                raise ValueError("symmetrize() needs the covariance W ⊗ W; with two factors the result has no Kronecker form")
+            W = W if ratio == 1 else W.scaled(math.sqrt(ratio))
+        explicit = isinstance(self.mean, Explicit | Sparse)
+        mean = (self.mean.matrix + self.mean.matrix.T) / 2 if explicit else (self.mean + self.mean.T) / 2
+        return MatrixNormal(mean, SymmetricKronecker(W))
+
+    def __matmul__(self, v: Any) -> Normal:
+        """Return the belief over ``X @ v``."""
+        v = v if is_device_array(v) else _observed(v, self.shape[1], "v")
+        xp = namespace(v)
+        if math.prod(v.shape) != self.shape[1]:
+            raise ValueError(f"v must be one vector of {self.shape[1]} entries, but its shape is {tuple(v.shape)}")
+        v, space = xp.reshape(v, (-1,)), Space((self.shape[1],))
+        size = space.norm(v) or 1.0
+        unit = v * (1 / size)
+        weighted = self._W.apply_vector(unit)
+        weight = max(space.dot(cast(unit, numpy_dtype(weighted)), weighted).real, 0.0)
+        cov = self._V
+        if self.is_symmetric and weight:
+            cov, weight = plus_outer(cov, weighted * weight**-0.5), weight / 2
+        return Normal.unchecked(self.mean.apply_vector(v), cov, size * math.sqrt(weight))
+
+    def _index(self, rows: Any, columns: Any) -> np.ndarray:
+        pair = [np.asarray(index) for index in (rows, columns)]
+        for index, side in zip(pair, self.shape, strict=True):
+            if index.dtype.kind not in "iu" or np.any((index < -side) | (index >= side)):
+                raise IndexError(f"entries of a belief of shape {self.shape} need integer indices within it")
+        return pair[0].astype(np.intp) % self.shape[0] * self.shape[1] + pair[1].astype(np.intp) % self.shape[1]
+
+    def covariance(self, first: tuple[Any, Any], second: tuple[Any, Any]) -> Array:
+        """Return the covariances of chosen entries.
+
+        Parameters
+        ----------
+        first, second : tuple of (rows, columns)
+            Indices or arrays of indices. All four are broadcast together.
+
+        Returns
+        -------
+        array
+            The covariance of ``X[first]`` with ``X[second]``, entry by entry.
+        """
+        left, right = np.broadcast_arrays(self._index(*first), self._index(*second))
+        values = self.cov.entries(left.ravel(), right.ravel())
+        return namespace(values).reshape(values, left.shape)[()]
+
+    def variance(self, rows: Any, columns: Any) -> Array:
+        """Return the variances of the entries ``X[rows, columns]``."""
+        values = self.covariance((rows, columns), (rows, columns))
+        return namespace(values).clip(values, 0.0, None)
+
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Any = None) -> Array:
+        """Draw dense samples, or refuse at once if they are huge.
+
+        Parameters
+        ----------
+        size : int or tuple of int, optional
+            How many. The default is one, with no axis of its own.
+        rng : numpy.random.Generator or seed, optional
+            The source of randomness.
+
+        Returns
+        -------
+        array, shape (size, N, K)
+            The samples.
+        """
+        shape, dtype = (*sample_shape(size), *self.shape), floating(self.mean.dtype, self.cov.dtype)
+        refuse_if_huge(shape, dtype, "sample()")
+        root = self.cov.root()
+        noise = standard_noise((math.prod(shape[:-2]), root.shape[1]), dtype, np.random.default_rng(rng))
+        deviations = root.apply_transposed(beside(root.like, noise).T)
+        return self.mean.todense() + namespace(deviations).reshape(deviations, shape)
+
+    def logpdf(self, X: Any) -> Any:
+        """Return the log-density, on the support where the covariance is singular.
+
+        Parameters
+        ----------
+        X : array, shape (N, K) or (..., N, K)
+            Where to evaluate it.
+
+        Returns
+        -------
+        float or ndarray
+            Minus infinity off the support. Volume on the support is that of the Frobenius norm.
+        """
+        X = X.toarray() if sp.issparse(X) else np.asarray(X)
+        if X.shape[-2:] != self.shape or X.dtype.kind not in "biuf" or not all_finite(X):
+            raise ValueError(f"X must hold finite real matrices of shape {self.shape}, but it is {X.dtype} of shape {X.shape}")
+        mean = self.mean.todense()
+        row_values, row_vectors = _spectrum(self._V)
+        column_values, column_vectors = (row_values, row_vectors) if self._V is self._W else _spectrum(self._W)
+        deviation = (X - mean).reshape(-1, math.prod(self.shape))
+        E = Kronecker(row_vectors.T, column_vectors.T).apply_transposed(deviation.T).reshape(X.shape)
+        rows, columns = row_values > 0, column_values > 0
+        outside = np.where(rows[:, None] & columns, E - E.swapaxes(-1, -2) if self.is_symmetric else 0.0, E)
+        scale = np.maximum(abs(X).max(axis=(-2, -1)), abs(mean).max())
+        supported = abs(outside).max(axis=(-2, -1)) <= np.finfo(floating(X.dtype)).eps ** 0.4 * scale
+        a, b = row_values[rows], column_values[columns]
+        if self.is_symmetric:
+            dimension, logdet = len(a) * (len(a) + 1) / 2, (len(a) + 1) * np.log(a).sum()
+        else:
+            dimension, logdet = len(a) * len(b), len(b) * np.log(a).sum() + len(a) * np.log(b).sum()
+        distance = np.sum((E[..., rows, :][..., columns] / np.sqrt(a)[:, None] / np.sqrt(b)) ** 2, axis=(-2, -1))
+        return np.where(supported, -(distance + logdet + dimension * math.log(2 * math.pi)) / 2, -np.inf)[()]
+
+    def __repr__(self) -> str:
+        return f"<MatrixNormal of shape {self.shape}, {'symmetric ' if self.is_symmetric else ''}Kronecker covariance>"
+
+
+def _two_factors(cov: Kronecker, rows: int, columns: int) -> tuple[Operator, Operator]:
+    """Group the factors into one for the rows and one for the columns."""
+    for split in range(1, len(cov.factors)):
+        V, W = (part[0] if len(part) == 1 else Kronecker(*part) for part in (cov.factors[:split], cov.factors[split:]))
+        if V.shape == (rows, rows) and W.shape == (columns, columns):
+            checked = checked_covariance(W, columns, name="the second factor of cov")
+            return checked if V is W else checked_covariance(V, rows, name="the first factor of cov"), checked
+    shapes = [factor.shape for factor in cov.factors]
+    raise ValueError(f"a mean of shape {(rows, columns)} needs factors of sides {rows} and {columns}, not {shapes}")
+
+
+def _observed(values: Any, rows: int, name: str) -> np.ndarray:
+    values = values.toarray() if sp.issparse(values) else np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be real, as a belief over a matrix is, but its dtype is {values.dtype}")
+    if values.ndim not in (1, 2) or len(values) != rows:
+        raise ValueError(f"{name} must have {rows} rows, but its shape is {values.shape}")
+    if not all_finite(values):
+        raise ValueError(f"{name} contains NaN or infinity")
+    return cast(values[:, None] if values.ndim == 1 else values, floating(values.dtype))
+
+
+def _spectrum(factor: Operator) -> tuple[np.ndarray, Operator]:
+    """Return eigenvalues, with those that are only rounding set to zero, and eigenvectors."""
+    values, vectors = factor.eigh()
+    if not isinstance(vectors, Diagonal):
+        values = np.where(values > 10 * len(values) * np.finfo(values.dtype).eps * values.max(), values, 0.0)
+    return values, vectors

@@ -1,0 +1,69 @@
+"""Beliefs over A and its inverse, from a solve's observations alone.
+
+The prior mean of the inverse is a multiple of D: the diagonal of an explicit M, or the identity. Its
+covariance is H ⊗ₛ H for the unknown inverse H itself, which gives the BFGS update as the mean. In the posterior,
+a projection of D that annihilates the observations stands in for what is left of H.
+"""
+
+import math
+
+import numpy as np
+
+from .._arrays import Array, beside, combine, namespace, numpy_dtype
+from .._backends.basis import whitening
+from .._backends.space import Space
+from .._beliefs.matrix_normal import MatrixNormal
+from .._iteration.record import Pairs
+from .._operators import Diagonal, LowRankUpdate, Operator, Projected, SymmetricKronecker
+from .pairs import row_norms
+
+
+class MatrixBeliefs:
+    def __init__(self, pairs: Pairs, M_diagonal: Array, space: Space, error_per_residual: float) -> None:
+        S, xp = pairs.S, namespace(pairs.S)
+        if not S.shape[0]:
+            raise ValueError("the solve kept no observation of A, so it has no scale for a belief over a matrix")
+        # Here the matrix is sign·A, which is positive definite. SᵀY = I now holds exactly, not up to rounding.
+        self.S, self.Y = S, combine(np.linalg.inv(space.gram(pairs.Y, S)), pairs.Y)
+        self.sign, self.space = pairs.sign, space
+        usable = M_diagonal is not None and bool(xp.all(M_diagonal != 0))
+        D = xp.abs(M_diagonal) if usable else xp.ones_like(S[0, :])
+        # The step length of the Barzilai–Borwein rule, averaged over the observations.
+        self.H0 = D * float(np.exp(-2 * np.mean(np.log(row_norms(self.Y * xp.sqrt(D), space)))))
+        self.error_per_residual = error_per_residual
+
+    def _spread(self, inputs: Array, outputs: Array, prior_mean: Array) -> float:
+        """Return the c for which W = c·prior_mean makes an unseen product as uncertain as the seen ones were large."""
+        gains = row_norms(outputs, self.space) / row_norms(inputs * prior_mean, self.space)
+        return float(np.exp(np.mean(np.log(gains)))) * math.sqrt(2 / self.space.size)
+
+    def inverse(self) -> MatrixNormal:
+        S, Y, H0, xp = self.S, self.Y, self.H0, namespace(self.S)
+        # P H0 Pᵀ = H0 + S Eᵀ + E Sᵀ, with P = I − S Yᵀ.
+        E = combine(self.space.gram(Y * H0, Y) / 2, S) - Y * H0
+        prior = Diagonal(H0)
+        left, right = xp.concat([S, E]).T, xp.concat([E, S]).T
+        unseen = Projected(LowRankUpdate(prior, left, right), prior, S.T, Y.T)
+        mean = LowRankUpdate(prior, left, xp.concat([E + S, S]).T)
+        # The solve's own error is a product with the unseen part, so the spread must allow for it too.
+        own = self.error_per_residual / self.space.norm(H0) * math.sqrt(2)
+        spread = max(self._spread(Y, S, H0), own if own < math.inf else 0.0)
+        return MatrixNormal(mean.scaled(self.sign), SymmetricKronecker(unseen.scaled(spread)))
+
+    def matrix(self) -> MatrixNormal:
+        """Return the belief whose mean is the inverse of `inverse`'s."""
+        S, Y, A0, xp = self.S, self.Y, 1 / self.H0, namespace(self.S)
+        for _ in range(2):  # the second pass removes the rounding of the first
+            S = combine(whitening(self.space.gram(S * A0, S), 0.0), S)
+        prior = Diagonal(A0)
+        along = (S * A0).T
+        unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)
+        mean = LowRankUpdate(unseen, Y.T)
+        spread = self._spread(self.S, Y, A0)
+        return MatrixNormal(mean.scaled(self.sign), SymmetricKronecker(unseen.scaled(spread)))
+
+
+def explained_variance(pairs: Pairs, error: float, cross: Operator) -> Array:
+    """Return the diagonal of cross S G⁻¹ Sᴴ crossᴴ, shrunk by the error in G so that it stays a lower bound."""
+    xp = namespace(pairs.S)
+    return xp.sum(xp.abs(cross.apply(pairs.S.T)) ** 2, axis=1) * (1 / (1 + 2 * error))

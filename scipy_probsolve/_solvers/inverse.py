@@ -1,0 +1,143 @@
+"""Solvers in the forms that other libraries take: an operator, and a function that returns two values."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, floating, namespace
+from .._backends.system import System
+from .._operators import Operator, as_operator
+from .._posterior import Posterior
+from .cg import cg, start_cg
+from .options import Options, reject_unknown
+from .problem import check_problem
+from .run import Result
+
+
+class InverseOperator(Operator):
+    """The inverse of A as a ``LinearOperator``: each product is a solve.
+
+    With `cg` it learns from each solve for the next. It may be shared between threads.
+
+    Parameters
+    ----------
+    A : array, sparse matrix or operator, shape (N, N)
+        The matrix to invert. It is not copied.
+    solver : callable, optional
+        `cg`, `problinsolve` or `bayescg`.
+    **options
+        The solver's keywords. A product is only as accurate as `rtol`.
+
+    Attributes
+    ----------
+    posterior : Posterior or None
+        That of the latest solve.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        From a product whose solve fails.
+
+    Examples
+    --------
+    >>> A = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
+    >>> inverse = ps.InverseOperator(A, rtol=1e-10)
+    >>> scipy.sparse.linalg.eigsh(A, k=1, sigma=0, OPinv=inverse)[0].round(6)
+    array([0.003793])
+    """
+
+    def __init__(self, A: Any, solver: Callable[..., Result] = cg, **options: Any) -> None:
+        matrix = as_operator(A, "A")
+        matrix.require_square("InverseOperator")
+        if not callable(solver):
+            raise TypeError(f"solver must be callable, not {type(solver).__name__}")
+        super().__init__(floating(matrix.dtype), matrix.shape, matrix.like)
+        self.A, self.solver, self.options = A, solver, options
+        self.posterior: Posterior | None = None
+        self._system: System | None = None
+        if solver is cg:
+            own = ("x0", "M", "memory", "prior")
+            shared = {name: value for name, value in options.items() if name not in own}
+            reject_unknown("cg", {name: 0 for name in shared if name not in vars(Options()) or name == "policy"})
+            self._options = Options(**shared)
+
+    def solve(self, b: Any) -> Any:
+        """Return the solution for `b`, in any form that the solver takes."""
+        if self.solver is cg:
+            # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
+            given = self.options.get
+            problem = check_problem(self.A, b, given("x0"), given("M"), self._system)
+            self._system = problem.system
+            run = start_cg(problem, self._options, given("memory"), self.posterior or given("prior"), learning=True)
+            x, info, posterior = run.to_the_end()
+        else:
+            x, info, posterior = self.solver(self.A, b, **self.options)
+        self.posterior = posterior
+        if info:
+            self._system = None
+            raise np.linalg.LinAlgError(f"the solve behind this product failed: it {posterior.message}")
+        return x
+
+    apply_vector = solve
+
+    def apply(self, X: Array) -> Array:
+        if X.shape[1] == 1:
+            return self.solve(X[:, 0])[:, None]
+        return namespace(X).reshape(self.solve(X), X.shape)
+
+    def dot(self, x: Any) -> Any:
+        """Multiply an array, a scalar, an operator or a belief."""
+        in_callers_form = hasattr(x, "local_array") or (isinstance(x, np.ndarray) and x.shape == getattr(self.A, "dims", 0))
+        return self.solve(x) if in_callers_form else super().dot(x)
+
+    @functools.cached_property
+    def _of_adjoint(self) -> Operator:
+        return InverseOperator(as_operator(self.A).H, self.solver, **self.options)
+
+    def _adjoint(self) -> Operator:
+        may_be_asymmetric = self.solver is not cg and ("prior" in self.options or "policy" in self.options)
+        return self._of_adjoint if may_be_asymmetric else self
+
+    def inv(self) -> Operator:
+        """Return A."""
+        return as_operator(self.A)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_system": None}
+
+
+def scipy_style(solver: Callable[..., Result] = cg, **options: Any) -> Any:
+    """Wrap a solver so that it returns ``(x, info)``, for libraries that take a solver function.
+
+    Parameters
+    ----------
+    solver : callable, optional
+        `cg`, `problinsolve` or `bayescg`.
+    **options
+        Keywords for every call. Those of the call itself take precedence.
+
+    Returns
+    -------
+    callable
+        It takes the solver's arguments. Its attribute ``posterior`` is that of the latest solve.
+
+    Examples
+    --------
+    >>> solve = ps.scipy_style(ps.cg)
+    >>> x, info = solve(np.diag([1.0, 2.0]), np.ones(2))
+    >>> info, solve.posterior.iterations
+    (0, 2)
+    """
+    if not callable(solver):
+        raise TypeError(f"solver must be callable, not {type(solver).__name__}")
+
+    @functools.wraps(solver)
+    def solve(*arguments: Any, **keywords: Any) -> tuple[Array, int]:
+        x, info, wrapped.posterior = solver(*arguments, **{**options, **keywords})
+        return x, info
+
+    wrapped: Any = solve
+    wrapped.posterior = None
+    return wrapped
