@@ -29,14 +29,18 @@ def choose_backend(system: System, like: Array, step_limit: int, columns: int = 
         return partial(Backend, system)
     if isinstance(system.A, Explicit) and system.space.size:
         return partial(DenseBackend, system)
-    # An ordinary discretisation in two dimensions needs a small multiple of √N steps, and a multigrid M far fewer.
-    likely_steps = 2 * math.sqrt(system.space.size) if system.M is None or system.M_diagonal is not None else 20
-    expected = _uncompiled_entries + _entries_per_step(system) * min(step_limit, likely_steps) * columns
-    if f"{__name__}.compiled" in sys.modules or expected > ENTRIES_THAT_REPAY_NUMBA:
+    if _numba_repays(system, step_limit, columns):
         from .compiled import compiled_backends
 
         return compiled_backends(system, step_limit * columns)
     return partial(BlasBackend, system)
+
+
+def _numba_repays(system: System, step_limit: int, columns: int) -> bool:
+    # An ordinary discretisation in two dimensions needs a small multiple of √N steps, and a multigrid M far fewer.
+    likely_steps = 2 * math.sqrt(system.space.size) if system.M is None or system.M_diagonal is not None else 20
+    expected = _uncompiled_entries + _entries_per_step(system) * min(step_limit, likely_steps) * columns
+    return f"{__name__}.compiled" in sys.modules or expected > ENTRIES_THAT_REPAY_NUMBA
 
 
 def count_work(system: System, steps: int) -> None:

@@ -7,6 +7,10 @@ import numpy as np
 from .._operators import LowRankUpdate, Operator, Projected
 
 
+class Contradiction(ValueError):
+    pass
+
+
 def condition(mean: Operator, W: Operator, S: np.ndarray, Y: np.ndarray, symmetric: bool) -> tuple[Operator, Operator]:
     """Return the posterior mean and the posterior W, for the covariance V ⊗ W or, if `symmetric`, W ⊗ₛ W."""
     eps = float(max(np.finfo(S.dtype).eps, np.finfo(Y.dtype).eps))
@@ -82,4 +86,4 @@ def _require_symmetric(S: np.ndarray, surprise: np.ndarray, sizes: np.ndarray, r
 
 
 def _contradiction(why: str) -> NoReturn:
-    raise ValueError(f"the observations contradict each other or the belief: {why}")
+    raise Contradiction(f"the observations contradict each other or the belief: {why}")

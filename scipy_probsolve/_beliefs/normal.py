@@ -128,8 +128,7 @@ class Normal:
         low, high : array
             For a complex belief, they bound the real and imaginary parts separately.
         """
-        if not 0 < confidence < 1:
-            raise ValueError(f"confidence must lie strictly between 0 and 1, but it is {confidence}")
+        tails.require_confidence(confidence)
         half = self._half_width(confidence)
         if is_complex(self._mean):
             half = cast(half, numpy_dtype(self._mean))

@@ -20,6 +20,21 @@ def half_width(confidence: float, dof: float) -> float:
     return float(stdtrit(dof, (1 + confidence) / 2)) * math.sqrt(_median_chi_square(dof) / dof)
 
 
+def scale_range(confidence: float, dof: float) -> np.ndarray:
+    """Return the low end of a central interval for the scale, its median, and the high end."""
+    from scipy.special import chdtri
+
+    require_confidence(confidence)
+    if dof == math.inf:
+        return np.ones(3)
+    return np.sqrt(_median_chi_square(dof) / chdtri(dof, [(1 - confidence) / 2, 0.5, (1 + confidence) / 2]))
+
+
+def require_confidence(confidence: float) -> None:
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must lie strictly between 0 and 1, but it is {confidence}")
+
+
 def scales(dof: float, count: int, rng: np.random.Generator) -> np.ndarray:
     if dof == math.inf:
         return np.ones(count)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import Array, copy_of, power_of_two, stack
+from .._arrays import Array, copy_of, namespace, power_of_two, stack
 from .._backends import count_work
 from .._backends.base import Backend
 from .._backends.basis import Basis
@@ -63,12 +63,13 @@ class ConjugateColumn(Column):
         if rho is None:
             record.rhos.append(previous * square / (record.norms[-1] / record.unit) ** 2)
         else:
-            rho *= record.M_unit / self.system.M_unit
+            scale = record.M_unit / self.system.M_unit
+            rho *= scale
             record.rhos.append(rho)
             if len(record.drops) == 1:
-                self._learn_scale()
+                self._learn_scale(scale)
             beta = 0.0 if conjugated else rho / previous * (record.gain / gain)
-            self.backend.turn(record.gain * record.M_unit / self.system.M_unit, beta)
+            self.backend.turn(record.gain * scale, beta)
         record.open_length += 1
         if record.open_length >= self.segment_length:
             self._close_segment()
@@ -96,12 +97,13 @@ class ConjugateColumn(Column):
         record.rhos[-1] = rho * scale
         self.backend.turn(record.gain * scale, 0.0 if fresh else record.rhos[-1] / record.rhos[-2])
 
-    def _learn_scale(self) -> None:
+    def _learn_scale(self, M_scale: float) -> None:
         """Scale the direction by the size of A, so that pᴴA p is near 1 and cannot underflow."""
         record = self.record
-        length = abs(record.drops[0] / record.rhos[0])
-        if not 2.0**-20 < length < 2.0**20:
-            record.gain = power_of_two(math.sqrt(length))
+        gain = power_of_two(math.sqrt(abs(record.drops[0] / record.rhos[0])))
+        if not 2.0**-20 < gain < 2.0**20:
+            limits = np.finfo(self.system.dtype)
+            record.gain = gain if float(limits.tiny) < gain * M_scale < float(limits.max) else 1.0
 
     def _break_down(self, curvature: complex) -> None:
         rho = self.record.rhos[-1]
@@ -151,6 +153,12 @@ class ConjugateColumn(Column):
     def compare(self, residual: Array) -> None:
         record, system = self.record, self.system
         gap = residual * (1 / record.unit)
+        if record.inherited and record.basis is not None:
+            # No coefficient shows the deflated eigenvalues, but the error along them follows from the residual.
+            S = record.basis.S[: record.inherited, :]
+            lengths = system.space.sum(self.backend.inner(S, gap))
+            error = self.backend.plus_combination(namespace(gap).zeros_like(gap), lengths, S)
+            record.missed = float(np.linalg.norm(lengths.astype(complex))), system.space.norm(error)
         gap -= self.backend.r
         size = system.space.norm(gap)
         record.gap, record.gap_M = size * record.unit, size

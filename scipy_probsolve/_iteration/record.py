@@ -106,6 +106,7 @@ class ConjugateRecord(Record):
     turned: bool = False  # whether M has met the last residual; if not, the last rho is extrapolated
     gain: float = 1.0  # `direction` is the textbook's times this
     gap_M: float = 0.0  # `gap` in the norm of M, over `unit`
+    missed: tuple[float, float] = (0.0, 0.0)  # the energy and l2 error along an inherited basis, over `unit`
     segments: list[Segment] = field(default_factory=list)
     checkpoint: Array = None  # the residual where the open segment began
     open_length: int = 0

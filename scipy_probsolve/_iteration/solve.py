@@ -37,8 +37,11 @@ class Solve:
             else:
                 self._run_watched(watch)
         finally:
-            for column in self.columns:
-                column.rest()
+            self.rest()
+
+    def rest(self) -> None:
+        for column in self.columns:
+            column.rest()
 
     def _run_watched(self, watch: Callable[[], None] | None) -> None:
         if not self.columns:

@@ -1,5 +1,6 @@
 """Iterations that keep every observation and infer from all of them, for any prior and any policy."""
 
+import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
@@ -71,8 +72,8 @@ class SubspaceColumn(Column):
             record.x, record.residual = x, residual
         else:
             norm = record.norms[-1]
-        if self.pairs.size == self.n and not norm < record.norms[-1] / 2 and record.iterations >= self.n:
-            return self.halt(f"observed all of A, which is singular in {self.system.dtype.name} precision")
+        if self.pairs.size == self.n and not norm < record.norms[-1] / 2:  # nothing is left to observe
+            record.floor = self.alarm = norm
         return self.settle(norm)
 
     @abstractmethod
@@ -154,9 +155,9 @@ class ProjectionColumn(SubspaceColumn):
         s = self._new_part(self.policy(self))
         if s is None:
             s = self._new_part(record.residual)
+        attempts = itertools.count(self.n * self.pairs.size)
         while s is None:
-            s = self._new_part(self.system.space.noise(record.b, record.matvecs + len(record.norms)))
-            record.seed += 1
+            s = self._new_part(self.system.space.noise(record.b, next(attempts)))
         y = self._product(s)
         if y is None:
             return False
@@ -212,13 +213,17 @@ class SolutionColumn(SubspaceColumn):
         except NotImplementedError:  # an operator with no rmatvec is taken to be Hermitian, as in cg
             return np.array(self.system.times(s))
 
+    def _conjugated(self, s: Array) -> Array:
+        s = s / self.system.space.norm(s)
+        return s - (self.pairs.Y @ s.conj()).conj() @ self.tests.S
+
     def observe(self) -> bool:
         record, norm = self.record, self.system.space.norm
-        s = self.preconditioned(record.residual / record.norms[-1])
         with np.errstate(all="ignore"):
-            for _ in range(2):  # the second pass removes the rounding of the first
-                s = s / norm(s)
-                s = s - (self.pairs.Y @ s.conj()).conj() @ self.tests.S
+            s = self._conjugated(self.preconditioned(record.residual / record.norms[-1]))
+            if norm(s) < self.eps**0.5:  # already observed; only rounding is left of it
+                s = self._conjugated(self.system.space.noise(record.b, self.pairs.size))
+            s = self._conjugated(s)  # removes the rounding of the first pass
             record.matvecs += 1
             functional = self._adjoint_times(s)
             size = norm(functional)

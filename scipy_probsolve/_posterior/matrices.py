@@ -9,13 +9,12 @@ import math
 
 import numpy as np
 
-from .._arrays import Array, beside, combine, namespace, numpy_dtype
+from .._arrays import Array, combine, epsilon, namespace
 from .._backends.basis import whitening
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
 from .._iteration.record import Pairs
 from .._operators import Diagonal, LowRankUpdate, Operator, Projected, SymmetricKronecker
-from .pairs import row_norms
 
 
 class MatrixBeliefs:
@@ -28,14 +27,17 @@ class MatrixBeliefs:
         self.sign, self.space = pairs.sign, space
         usable = M_diagonal is not None and bool(xp.all(M_diagonal != 0))
         D = xp.abs(M_diagonal) if usable else xp.ones_like(S[0, :])
-        # The step length of the Barzilai–Borwein rule, averaged over the observations.
-        self.H0 = D * float(np.exp(-2 * np.mean(np.log(row_norms(self.Y * xp.sqrt(D), space)))))
+        # Harmonic Ritz values of D A. The prior mean is exact at their geometric mean.
+        self.harmonic = self._spectrum(self.Y, D)
+        self.harmonic /= (typical := _geometric_mean(self.harmonic))
+        self.H0 = D * (1 / typical)
         self.error_per_residual = error_per_residual
+        # With W = c·this·(the prior mean), an unseen product is uncertain by c times the prior mean's own.
+        self.per_entry = math.sqrt(2 / space.size)
 
-    def _spread(self, inputs: Array, outputs: Array, prior_mean: Array) -> float:
-        """Return the c for which W = c·prior_mean makes an unseen product as uncertain as the seen ones were large."""
-        gains = row_norms(outputs, self.space) / row_norms(inputs * prior_mean, self.space)
-        return float(np.exp(np.mean(np.log(gains)))) * math.sqrt(2 / self.space.size)
+    def _spectrum(self, rows: Array, weights: Array) -> np.ndarray:
+        values = np.linalg.eigvalsh(self.space.gram(rows * weights, rows))
+        return np.maximum(values, epsilon(rows) * values[-1])
 
     def inverse(self) -> MatrixNormal:
         S, Y, H0, xp = self.S, self.Y, self.H0, namespace(self.S)
@@ -47,7 +49,7 @@ class MatrixBeliefs:
         mean = LowRankUpdate(prior, left, xp.concat([E + S, S]).T)
         # The solve's own error is a product with the unseen part, so the spread must allow for it too.
         own = self.error_per_residual / self.space.norm(H0) * math.sqrt(2)
-        spread = max(self._spread(Y, S, H0), own if own < math.inf else 0.0)
+        spread = max(_geometric_mean(self._spectrum(S, 1 / H0)) * self.per_entry, own if own < math.inf else 0.0)
         return MatrixNormal(mean.scaled(self.sign), SymmetricKronecker(unseen.scaled(spread)))
 
     def matrix(self) -> MatrixNormal:
@@ -59,8 +61,12 @@ class MatrixBeliefs:
         along = (S * A0).T
         unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)
         mean = LowRankUpdate(unseen, Y.T)
-        spread = self._spread(self.S, Y, A0)
+        spread = float(self.harmonic[-1]) * self.per_entry  # steps are smooth, so only the largest value is typical of A
         return MatrixNormal(mean.scaled(self.sign), SymmetricKronecker(unseen.scaled(spread)))
+
+
+def _geometric_mean(values: np.ndarray) -> float:
+    return float(np.exp(np.mean(np.log(values))))
 
 
 def explained_variance(pairs: Pairs, error: float, cross: Operator) -> Array:

@@ -35,7 +35,7 @@ class ObservedModel(StatedModel):
     """The error after directions that were not chosen from the residual, under the default prior.
 
     Such directions say little about small eigenvalues. The residual is divided by the smallest that they
-    show, and the result is widened by the share of the space that is unseen, as far as A's eigenvalues spread.
+    show, and the result is widened up to ten times the ratio of N to their number, as far as A's eigenvalues spread.
     """
 
     def __init__(self, record: SubspaceRecord, space: Space) -> None:
@@ -46,7 +46,7 @@ class ObservedModel(StatedModel):
             unit = float(np.abs(Y).max())
             singular = np.linalg.svd(S @ (Y / unit).T, compute_uv=False)
             spread = math.sqrt(max(np.sum((Y / unit) ** 2) * len(S) / np.sum(singular) ** 2 - 1, 0.0))
-            per_residual = (n / len(S)) ** min(1.0, 2 * spread) / max(singular[-1], 1e-17 * singular[0]) / unit
+            per_residual = (10 * n / len(S)) ** min(1.0, 2 * spread) / max(singular[-1], 1e-17 * singular[0]) / unit
             scale = math.hypot(residual * per_residual, epsilon(S) * space.norm(record.x))
         even = Diagonal(np.full(space.size, (1 - CONSTANT_SHARE) / n, S.dtype))
         cov = LowRankUpdate(even, np.full(space.size, n**-0.5, S.dtype), weights=[CONSTANT_SHARE])

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._arrays import Array, beside, is_complex, namespace
 from .._backends.space import Space
+from .._beliefs import tails
 from .._beliefs.joined import Columns, Distributed
 from .._beliefs.matrix_normal import MatrixNormal
 from .._beliefs.normal import Normal, linear_map
@@ -244,6 +245,31 @@ class Posterior:
         if norm not in ("l2", "energy"):
             raise ValueError(f"norm must be 'l2' or 'energy', not {norm!r}")
         return self._each([getattr(model, norm) for model in self._models])
+
+    def error_history(self, confidence: float = 0.95) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the energy error at the start and after each step, as it looks with hindsight.
+
+        Parameters
+        ----------
+        confidence : float, optional
+            The probability between `low` and `high`.
+
+        Returns
+        -------
+        low, median, high : ndarray
+            Shaped like `residual_norms`. They are NaN at steps that the record says nothing of: with a prior
+            or a policy of the caller's, all but the last.
+        """
+        history = np.full((3, self.iterations + 1, len(self.records)), np.nan)
+        for j, (record, model) in enumerate(zip(self.records, self._models, strict=True)):
+            # Later steps removed a known part of each error, so only the last one is uncertain.
+            drops, unit = (np.abs(record.drops), record.unit) if isinstance(record, ConjugateRecord) else ([], 1.0)
+            removed = unit * np.sqrt(np.cumsum(drops[::-1])[::-1])
+            last = model.energy * np.sqrt(tails.scale_range(confidence, model.dof))[:, None]
+            history[:, record.iterations - len(drops) : record.iterations, j] = np.hypot(removed, last)
+            history[:, record.iterations :, j] = last
+        low, median, high = history if self.layout.many else history[..., 0]
+        return low, median, high
 
     def error_bound(self, lambda_min: float) -> Any:
         """Return a guaranteed bound on the energy error, by Gauss–Radau quadrature.

@@ -73,8 +73,8 @@ class ErrorModel:
         rounding_energy, rounding_l2 = self._rounding(main, noise) if noise**2 > 1e-6 * last.smoothed[-1] else (0, 0)
         if rounding_l2 > l2:
             self.dof = HEAVIEST_TAIL
-        self.energy = record.unit * math.hypot(math.sqrt(squared_energy), rounding_energy)
-        self.l2 = record.unit * math.hypot(l2, rounding_l2)
+        self.energy = record.unit * math.hypot(math.sqrt(squared_energy), rounding_energy, record.missed[0])
+        self.l2 = record.unit * math.hypot(l2, rounding_l2, record.missed[1])
 
     def _rounding(self, leg: Leg, noise: float) -> tuple[float, float]:
         """Return the error behind white noise in the residual: a typical eigenvalue, and 1/N of the smallest."""

@@ -96,6 +96,25 @@ def cg(
     return start_cg(check_problem(A, b, x0, M), options, memory, prior).to_the_end()
 
 
+class ConjugateGradients:
+    """The arguments of `cg` but b, checked once, for those who solve with them again or step by step."""
+
+    def __init__(
+        self, A: Any, x0: Any = None, M: Any = None, memory: Any = None, prior: Any = None, **keywords: Any
+    ) -> None:
+        self.A, self.x0, self.M, self.memory, self.prior = A, x0, M, memory, prior
+        self.options = Options.from_keywords("cg", keywords)
+        self.system: System | None = None  # holds the converted matrix from one solve to the next
+
+    def start(self, b: Any, latest: Posterior | None = None, learning: bool = False) -> Run:
+        problem = check_problem(self.A, b, self.x0, self.M, self.system)
+        self.system = problem.system
+        return start_cg(problem, self.options, self.memory, latest or self.prior, learning)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "system": None}
+
+
 def start_cg(
     problem: Problem, options: Options, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg"
 ) -> Run:
@@ -103,16 +122,17 @@ def start_cg(
     plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
     rule = stopping_rule(options, system, problem.like)
     knowledge = None if prior is None else reuse.recall(prior, system, problem.like)
-    make_backend = choose_backend(system, problem.like, _step_limit(options), len(problem.sides))
     spent = (knowledge.products if knowledge else 0) + (isinstance(system.A, Opaque) and system.A.probed)
-    columns = []
+    starts = []
     for (b, b_norm), x0 in zip(problem.sides, problem.starts, strict=True):
         record = ConjugateRecord(b=b, b_norm=b_norm, memory=plan, M_diagonal=system.M_diagonal, matvecs=spent)
         record.base, spent = x0 if b_norm else None, 0
-        moves = knowledge is not None and (x0 is None or options.maxiter != 0)
-        residual = knowledge.start(record, system) if knowledge and moves else None
-        columns.append(ConjugateColumn(make_backend(), record, rule, options.maxiter))
-        columns[-1].start(record.base, residual)
+        moves = x0 is None or options.maxiter != 0
+        starts.append((record, knowledge.start(record, system) if knowledge and moves else None))
+    make_backend = choose_backend(system, problem.like, _step_limit(options), len(starts))
+    columns = [ConjugateColumn(make_backend(), record, rule, options.maxiter) for record, _ in starts]
+    for column, (record, residual) in zip(columns, starts, strict=True):
+        column.start(record.base, residual)
     layout = Layout(system.space, problem.many, problem.like)
     return Run(name, system, columns, options, layout, _sweep(system, columns, plan))
 

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, floating, namespace
-from .._backends.system import System
 from .._operators import Operator, as_operator
 from .._posterior import Posterior
-from .cg import cg, start_cg
-from .options import Options, reject_unknown
-from .problem import check_problem
+from .cg import ConjugateGradients, cg
 from .run import Result
 
 
@@ -56,27 +53,17 @@ class InverseOperator(Operator):
         super().__init__(floating(matrix.dtype), matrix.shape, matrix.like)
         self.A, self.solver, self.options = A, solver, options
         self.posterior: Posterior | None = None
-        self._system: System | None = None
-        if solver is cg:
-            own = ("x0", "M", "memory", "prior")
-            shared = {name: value for name, value in options.items() if name not in own}
-            reject_unknown("cg", {name: 0 for name in shared if name not in vars(Options()) or name == "policy"})
-            self._options = Options(**shared)
+        self._cg = ConjugateGradients(A, **options) if solver is cg else None
 
     def solve(self, b: Any) -> Any:
         """Return the solution for `b`, in any form that the solver takes."""
-        if self.solver is cg:
+        if self._cg is not None:
             # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
-            given = self.options.get
-            problem = check_problem(self.A, b, given("x0"), given("M"), self._system)
-            self._system = problem.system
-            run = start_cg(problem, self._options, given("memory"), self.posterior or given("prior"), learning=True)
-            x, info, posterior = run.to_the_end()
+            x, info, posterior = self._cg.start(b, self.posterior, learning=True).to_the_end()
         else:
             x, info, posterior = self.solver(self.A, b, **self.options)
         self.posterior = posterior
         if info:
-            self._system = None
             raise np.linalg.LinAlgError(f"the solve behind this product failed: it {posterior.message}")
         return x
 
@@ -103,9 +90,6 @@ class InverseOperator(Operator):
     def inv(self) -> Operator:
         """Return A."""
         return as_operator(self.A)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_system": None}
 
 
 def scipy_style(solver: Callable[..., Result] = cg, **options: Any) -> Any:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 
@@ -20,25 +20,31 @@ class Options:
     policy: Any = None
 
     def __post_init__(self) -> None:
-        self.rtol, self.atol = _tolerance(self.rtol, "rtol"), _tolerance(self.atol, "atol")
+        self.rtol, self.atol = tolerance(self.rtol, "rtol"), tolerance(self.atol, "atol")
         if self.maxiter is not None:
             self.maxiter = count(self.maxiter, "maxiter")
         self.lookahead = 0 if self.lookahead is None else count(self.lookahead, "lookahead")
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable, not {type(self.callback).__name__}")
         if self.xtol is not None:
-            self.xtol = _tolerance(self.xtol, "xtol")
+            self.xtol = tolerance(self.xtol, "xtol")
             if self.xtol == 0:
                 raise ValueError("xtol must be positive, but it is 0")
         elif self.quantity is not None:
             raise ValueError("quantity says what xtol applies to, so it needs xtol")
+
+    @classmethod
+    def from_keywords(cls, solver: str, keywords: dict[str, Any]) -> "Options":
+        known = {field.name for field in fields(cls)} - ({"policy"} if solver == "cg" else set())
+        reject_unknown(solver, {name: value for name, value in keywords.items() if name not in known})
+        return cls(**keywords)
 
     def lasting(self) -> dict[str, Any]:
         """Return the options that a resumed solve keeps unless it is told otherwise."""
         return {name: getattr(self, name) for name in ("rtol", "atol", "xtol", "quantity", "policy")}
 
 
-def _tolerance(value: Any, name: str) -> float:
+def tolerance(value: Any, name: str) -> float:
     try:
         number = math.nan if isinstance(value, str) else float(value)
     except TypeError:

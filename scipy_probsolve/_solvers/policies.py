@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
+from .._beliefs.conditioning import Contradiction
 from .._beliefs.matrix_normal import MatrixNormal
 from .._iteration.subspace import ProjectionColumn
 from .._operators.leaves import Explicit, Sparse
@@ -83,10 +84,11 @@ def _posterior() -> Policy:
     belief = _Belief()
 
     def direction(column: ProjectionColumn) -> Array:
-        mean, residual = belief(column).mean, column.record.residual / column.record.norms[-1]
+        residual = column.record.residual / column.record.norms[-1]
         try:
+            mean = belief(column).mean
             return (mean.inv() if column.record.model == "A" else mean).apply_vector(residual)
-        except np.linalg.LinAlgError:  # a singular mean of A suggests no direction
+        except (np.linalg.LinAlgError, Contradiction):  # A or its mean is singular, or the prior rules A out
             return column.preconditioned(residual)
 
     return direction

@@ -139,7 +139,7 @@ def _system(operators: Any, sources: tuple[Any, Any], space: Space, dtype: np.dt
         diagonal = M.diagonal() if found is None else found.values
         diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
         peak = dense.largest(diagonal)
-        if not peak < math.inf:
+        if not peak < math.inf or (isinstance(M, Explicit) and not all_finite(M.matrix)):
             raise ValueError("M contains NaN or infinity")
         scale = 1 / power_of_two(peak) if peak else 1.0
         diagonal = cast(diagonal * scale, dtype)

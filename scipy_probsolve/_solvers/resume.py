@@ -1,26 +1,23 @@
 """Going on from a posterior."""
 
-from dataclasses import fields
 from typing import Any
 
 from .._iteration.record import ConjugateRecord
 from .._posterior import Posterior
 from .cg import resume_cg
 from .general import subspace_run
-from .options import Options, reject_unknown
+from .options import Options
 from .problem import check_system
 from .run import Result
 
 
 def resume(posterior: Posterior, changes: dict[str, Any]) -> Result:
-    known = {field.name for field in fields(Options)}
-    reject_unknown("resume", {name: value for name, value in changes.items() if name not in known})
     settings = dict(posterior.settings)
     lost = [name for name in settings.pop("lost", []) if name not in changes]
     if "xtol" not in changes and ("rtol" in changes or "atol" in changes):
         settings.update(xtol=None, quantity=None)
         lost = [name for name in lost if name != "quantity"]
-    options = Options(**{**settings, **changes})
+    options = Options.from_keywords("resume", {**settings, **changes})
     A, M = posterior.sources
     if A is None:
         raise ValueError("resume needs A, which a saved or pickled posterior does not hold: give it to Posterior.load")

@@ -64,6 +64,8 @@ class Knowledge:
         expected, move = first * (1 / size), None
         for pairs in known:
             lengths = space.gram(pairs.S, expected[None, :])[:, 0] * pairs.sign
+            if pairs is self.solutions:  # nearly dependent, so conjugate only to a few digits
+                lengths = np.linalg.lstsq(pairs.sign * space.gram(pairs.S, pairs.Y), lengths)[0]
             step, expected = combine(lengths, pairs.S), expected - combine(lengths, pairs.Y)
             move = step if move is None else move + step
         x = move * size if record.base is None else record.base + move * size
@@ -73,8 +75,10 @@ class Knowledge:
             # Solutions that did not help this time are unlikely to, and keeping them costs time.
             record.solutions = self.solutions if space.norm(expected) < 0.5 or record.base is not None else None
             record.error_per_residual = self.error_per_residual
-        elif not known[0].sign * space.dot(move, seen + first * (1 / size)).real > 0:
-            return None  # A has changed so much that the move would raise the energy error
+        else:
+            system.cache.clear()  # A is not what it was
+            if not known[0].sign * space.dot(move, seen + first * (1 / size)).real > 0:
+                return None  # A has changed so much that the move would raise the energy error
         record.base = x
         if self.deflated is not None:
             record.basis, record.inherited = self.deflated, self.deflated.S.shape[0]
@@ -130,9 +134,11 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
     sign = math.copysign(1.0, energy)
     if known is None or known.sign != sign:
         return Pairs(s[None, :] * abs(energy) ** -0.5, y[None, :] * abs(energy) ** -0.5, sign)
-    coordinates = 0
+    coordinates, gram = 0, space.gram(known.Y, known.S)
+    if not np.all(np.isfinite(gram)):
+        return None
     for _ in range(2):  # the second pass removes the rounding of the first
-        overlaps = sign * space.gram(known.Y, s[None, :])[:, 0]
+        overlaps = np.linalg.lstsq(gram, space.gram(known.Y, s[None, :])[:, 0])[0]
         s, y, coordinates = s - combine(overlaps, known.S), y - combine(overlaps, known.Y), coordinates + overlaps
     left = sign * space.dot(s, y).real
     # The new part's product is known only to within the gap between the true and the recursive residual.
@@ -146,7 +152,7 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
 
 def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, count: int) -> None:
     space = system.space
-    pairs = _in_precision(prior.conjugate_pairs()[0], system)
+    pairs = _in_precision(_basis_as_it_is(prior, count, system) or prior.conjugate_pairs()[0], system)
     if pairs is None or not pairs.S.shape[0]:
         return
     if pairs.S.shape[0] > count:
@@ -169,6 +175,24 @@ def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, co
     knowledge.deflated = pairs
 
 
+def _basis_as_it_is(prior: Posterior, count: int, system: System) -> Pairs | None:
+    """Return the last solve's own basis, if it holds all that was seen or has already made solves short.
+
+    Choosing a better one costs about as much as `count` steps with an explicit matrix.
+    """
+    record = prior.records[0]
+    if len(prior.records) > 1 or not isinstance(record, ConjugateRecord) or record.basis is None:
+        return None
+    basis, size, space = record.basis, record.basis.S.shape[0], system.space
+    good_enough = isinstance(system.A, Explicit | Sparse | DeviceSparse) and record.iterations < count / 3
+    if not (record.basis_steps == len(record.drops) if size <= count else good_enough):
+        return None
+    S, Y = basis.S[: min(size, count), :], basis.Y[: min(size, count), :]
+    weights = np.random.default_rng(0).standard_normal(S.shape[0])
+    error = basis.sign * space.gram(Y, combine(weights, S)[None, :])[:, 0] - weights
+    return Pairs(S, Y, basis.sign) if np.abs(error).max() < epsilon(S) ** 0.4 else None
+
+
 def _most_useful(pairs: Pairs, prior: Posterior, system: System, count: int) -> Pairs:
     """Return harmonic Ritz vectors: those above all that the last run saw, then the lowest."""
     M = system.M if isinstance(system.M, Diagonal | Sparse) else None  # any other M would cost more than it tells
@@ -180,6 +204,8 @@ def _most_useful(pairs: Pairs, prior: Posterior, system: System, count: int) -> 
     record, outliers = prior.records[0], 0
     if isinstance(record, ConjugateRecord) and record.drops and M is system.M:
         latest = longest(legs(record)).lengths[-16:]
-        outliers = min(count, int(np.sum(values * record.M_unit / system.M_unit > 4 / latest.min())))
+        # A run that outlasted its basis was held up by the bottom of the spectrum too.
+        room = count if record.iterations <= count else count // 2
+        outliers = min(room, int(np.sum(values * record.M_unit / system.M_unit > 4 / latest.min())))
     T = vectors[:, np.r_[: count - outliers, len(values) - outliers : len(values)]].T
     return Pairs(combine(T, pairs.S), combine(T, pairs.Y), pairs.sign)

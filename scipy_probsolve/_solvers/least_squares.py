@@ -1,0 +1,121 @@
+"""Regularised least squares, through the normal equations."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, all_finite, floating, is_device_array, namespace
+from .._operators import Operator, as_operator
+from .cg import cg
+from .options import tolerance
+from .run import Result
+
+
+class NormalEquations(Operator):
+    """``damping² I + Σ Fᴴ (weight F)`` over the terms, never formed."""
+
+    def __init__(self, terms: Sequence[tuple[Operator, Any]], damping: float, dims: tuple[int, ...]) -> None:
+        n = terms[0][0].shape[1]
+        dtypes = [part.dtype for term in terms for part in term if isinstance(part, Operator)]
+        super().__init__(floating(*dtypes), (n, n), terms[0][0].like)
+        self.terms, self.damping, self.dims = [(F, F.H, weight) for F, weight in terms], damping, dims
+
+    def pulled_back(self, data: Sequence[Array]) -> Array:
+        """Return the sum of each term's adjoint times its weighted data. Data of None count as zero."""
+        return sum(
+            adjoint.apply_vector(weight.apply_vector(d)) if isinstance(weight, Operator) else adjoint.apply_vector(d) * weight
+            for (_, adjoint, weight), d in zip(self.terms, data, strict=True)
+            if d is not None
+        )
+
+    def apply_vector(self, x: Array) -> Array:
+        total = self.pulled_back([F.apply_vector(x) for F, _, _ in self.terms])
+        return total + x * self.damping**2 if self.damping else total
+
+    def apply(self, X: Array) -> Array:
+        return namespace(X).stack([self.apply_vector(X[:, j]) for j in range(X.shape[1])], axis=1)
+
+    def _adjoint(self) -> Operator:
+        return self
+
+
+def least_squares(
+    Op: Any,
+    y: Any,
+    Regs: Sequence[Any] | None = None,
+    x0: Any = None,
+    *,
+    Weight: Any = None,
+    dataregs: Sequence[Any] | None = None,
+    epsI: float = 0.0,
+    epsRs: Sequence[float] | None = None,
+    **options: Any,
+) -> Result:
+    """Minimise ``‖Op x − y‖² + epsI² ‖x‖² + Σ epsR² ‖Reg x − datareg‖²`` with `cg`.
+
+    The arguments are those of PyLops' ``normal_equations_inversion``. The posterior describes the distance from x
+    to the exact minimiser, which is the solver's error. It says nothing of the noise in the data.
+
+    Parameters
+    ----------
+    Op : array, sparse matrix or operator with an adjoint, shape (K, N)
+        The forward map. If it has ``dims``, x and its error bars come in that shape.
+    y : array with K entries
+        The data.
+    Regs : sequence of operators, optional
+        The regularisers.
+    x0 : array with N entries, optional
+        Where to start.
+    Weight : array, sparse matrix or operator, shape (K, K), optional
+        Makes the first term ``(Op x − y)ᴴ Weight (Op x − y)``.
+    dataregs : sequence of arrays, optional
+        What each regulariser should give. The default is zero.
+    epsI : float, optional
+        The damping.
+    epsRs : sequence of float, optional
+        The weight of each regulariser. The default is 1.
+    **options
+        The keywords of `cg`. They apply to the normal equations.
+
+    Returns
+    -------
+    x, info, posterior
+        As for `cg`.
+
+    Examples
+    --------
+    >>> x, info, posterior = ps.least_squares(np.ones((3, 1)), [1.0, 2.0, 5.0], epsI=1.0)
+    >>> x, info
+    (array([2.]), 0)
+    """
+    forward, Regs = as_operator(Op, "Op"), list(Regs or ())
+    epsRs, dataregs = [1.0] * len(Regs) if epsRs is None else epsRs, [None] * len(Regs) if dataregs is None else dataregs
+    if not len(Regs) == len(epsRs) == len(dataregs):
+        raise ValueError(f"there are {len(Regs)} Regs, {len(epsRs)} epsRs and {len(dataregs)} dataregs")
+    weight = 1.0 if Weight is None else as_operator(Weight, "Weight")
+    if isinstance(weight, Operator) and weight.shape != forward.shape[:1] * 2:
+        raise ValueError(f"Weight has shape {weight.shape}, but Op has {forward.shape[0]} rows")
+    terms, data = [(forward, weight)], [_data(y, forward, "y")]
+    for i, (Reg, eps, target) in enumerate(zip(Regs, epsRs, dataregs, strict=True)):
+        regulariser = as_operator(Reg, f"Regs[{i}]")
+        if regulariser.shape[1] != forward.shape[1]:
+            raise ValueError(f"Regs[{i}] has {regulariser.shape[1]} columns, but Op has {forward.shape[1]}")
+        terms.append((regulariser, tolerance(eps, f"epsRs[{i}]") ** 2))
+        data.append(None if target is None else _data(target, regulariser, f"dataregs[{i}]"))
+    dims = tuple(getattr(Op, "dims", forward.shape[1:]))
+    equations = NormalEquations(terms, tolerance(epsI, "epsI"), dims)
+    b = equations.pulled_back(data)
+    if not all_finite(b):
+        raise ValueError("the product of Op's adjoint and y is not finite: Op or Weight contains NaN or infinity")
+    return cg(equations, namespace(b).reshape(b, dims), x0, **options)
+
+
+def _data(values: Any, operator: Operator, name: str) -> Array:
+    values = values if is_device_array(values) else np.asarray(values)
+    if math.prod(values.shape) != operator.shape[0]:
+        raise ValueError(f"{name} has shape {tuple(values.shape)}, but its operator has {operator.shape[0]} rows")
+    if not all_finite(values):
+        raise ValueError(f"{name} contains NaN or infinity")
+    return namespace(values).reshape(values if is_device_array(values) else values.astype(floating(values.dtype)), (-1,))

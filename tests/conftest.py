@@ -1,0 +1,41 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import scipy.sparse as sp
+from systems import Counted, dense
+
+from scipy_probsolve import _backends
+
+
+@pytest.fixture(params=["blas", "compiled"])
+def backend(request, monkeypatch):
+    monkeypatch.setattr(_backends, "_numba_repays", lambda *_: request.param == "compiled")
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    monkeypatch.setattr(_backends, "_numba_repays", lambda *_: True)
+
+
+@pytest.fixture(params=["sparse", "sparse compiled", "dense", "operator", "operator compiled"])
+def form(request, monkeypatch):
+    """Put a matrix in one of the forms that take different ways through the backends."""
+    monkeypatch.setattr(_backends, "_numba_repays", lambda *_: "compiled" in request.param)
+    return {"sparse": sp.csr_array, "dense": dense, "operator": Counted}[request.param.split()[0]]
+
+
+@pytest.fixture
+def fresh_python(monkeypatch):
+    """Run code in a new interpreter, and return what it prints."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+
+    def run(code):
+        header = "import sys, numpy as np, scipy_probsolve as ps\nfrom systems import *\n"
+        done = subprocess.run([sys.executable, "-c", header + textwrap.dedent(code)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run

@@ -1,0 +1,173 @@
+"""The compiled backend's storage formats and threads, and what a process pays for them."""
+
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from systems import distance, jacobi, laplacian, noise, residual, shuffled, varied
+
+import scipy_probsolve as ps
+from scipy_probsolve._backends.compiled import kernels, storage, team
+
+pytestmark = pytest.mark.usefixtures("compiled")
+GRID = laplacian(130, 150)
+
+
+def changed(A, row, column, by):
+    return sp.csr_array(A + sp.coo_array(([by], ([row], [column])), shape=A.shape))
+
+
+def converted(A, threads=1):
+    rows = storage.compressed_rows(A)
+    crew = team.Team(A.shape[0], A.nnz, rows.pointers, A.dtype, alone=True)
+    crew.threads, crew.entries = threads, 10**9
+    return crew, storage.fastest_form(rows, crew, is_copy=False)
+
+
+def product(A, p, threads=1):
+    """Multiply through the storage that the backend would choose."""
+    (crew, form), q, addresses = converted(A, threads), np.empty_like(p), np.zeros(kernels.VECTORS, np.int64)
+    addresses[[kernels.P, kernels.Q]] = p.ctypes.data, q.ctypes.data
+    zeros = [crew.zero] * 3
+    return type(form), q, kernels.run(kernels.PRODUCT, *zeros, addresses, crew.board, crew.bounds, crew.scalars, form)[0]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("A", "form"),
+    [
+        (GRID, kernels.Bands),
+        (varied(GRID), kernels.Bands),
+        (varied(GRID).astype("f"), kernels.Bands),
+        (varied(GRID, spread=1 + 1j), kernels.Bands),
+        (changed(GRID, 777, 777, 1e-12), kernels.Bands),  # one value that single precision would round
+        (changed(changed(GRID, 5, 9000, 0.5), 9000, 5, 0.5), kernels.Bands),  # a diagonal of one entry
+        (changed(GRID, 777, 778, 1e-12), kernels.Slices),
+        (changed(GRID, 19499, 19498, 1e-12), kernels.Slices),
+        (sp.tril(GRID, format="csr"), kernels.Slices),
+        (sp.triu(GRID, format="csr"), kernels.Slices),
+        (sp.csr_array(GRID * (1 + 1j)), kernels.Slices),
+        (shuffled(varied(GRID)), kernels.Slices),
+    ],
+)
+def test_each_storage_multiplies_as_scipy_does(A, form, threads):
+    p = noise(A.shape[0], dtype=A.dtype)
+    chosen, q, curvature = product(A, p, threads)
+    assert chosen is form
+    assert distance(q, A @ p) < 10 * np.finfo(A.dtype).eps
+    assert curvature == pytest.approx(np.vdot(p, A @ p), rel=float(1000 * np.finfo(A.dtype).eps))
+
+
+def test_asymmetry_is_found_where_two_threads_meet():
+    crew = converted(GRID, 2)[0]
+    row = int(crew.bounds[crew.chunks // 2])
+    assert product(changed(GRID, row, row - 130, 1e-9), noise(19500), threads=2)[0] is kernels.Slices
+
+
+@given(st.integers(20, 700), st.floats(0.01, 0.9), st.integers(0, 99))
+def test_any_pattern_multiplies_as_scipy_does(n, density, seed):
+    A, p = sp.random_array((n, n), density=density, rng=seed, format="csr"), noise(n)
+    assert distance(product(A, p)[1], A @ p) < 1e-14
+
+
+@pytest.mark.parametrize("A", [varied(GRID), shuffled(GRID), sp.csc_array(varied(GRID)), sp.dia_array(GRID)])
+def test_no_result_depends_on_the_threads(monkeypatch, A):
+    b, results = noise(19500), []
+    for threads in (1, 2, 5, 2):
+        monkeypatch.setattr(team, "thread_limit", lambda threads=threads: threads)
+        x, info, posterior = ps.cg(A, b, M=jacobi(A), rtol=1e-9)
+        assert (info, posterior.matvecs) == (0, posterior.iterations + 1)
+        results.append(x)
+    assert residual(A, results[0], b) <= 1e-9
+    assert_array_equal(results[1:], results[:-1])
+
+
+def test_threads_follow_the_users_setting(fresh_python, monkeypatch):
+    code = """
+        import threading, scipy_probsolve._backends.compiled
+        counts = []
+        ps.cg(laplacian(130, 150), noise(19500), callback=lambda _: counts.append(threading.active_count()))
+        print(max(counts))
+    """
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    assert fresh_python(code) == "1"
+    if len(os.sched_getaffinity(0)) > 1:
+        monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
+        assert int(fresh_python(code)) > 1
+
+
+def test_solves_from_several_threads():
+    sides = noise((6, 19500))
+    with ThreadPoolExecutor(6) as pool:
+        together = list(pool.map(lambda b: ps.cg(GRID, b)[0], sides))
+    assert_array_equal(together, [ps.cg(GRID, b)[0] for b in sides])
+
+
+def test_a_solve_inside_a_solve():
+    nearby = GRID + 0.01 * sp.eye_array(19500)
+    M, b = sla.LinearOperator(GRID.shape, lambda r: ps.cg(nearby, r, rtol=1e-10)[0], dtype=float), noise(19500)
+    x, info, _ = ps.cg(GRID, b, M=M)
+    assert info == 0
+    assert residual(GRID, x, b) <= 1e-5
+
+
+def test_an_interrupt_ends_the_solve_and_its_threads():
+    def interrupt(intermediate_result):
+        if intermediate_result.iteration == 100:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ps.cg(GRID, noise(19500), callback=interrupt)
+    for thread in threading.enumerate():
+        if thread.name.endswith("(run)"):
+            thread.join(5)
+            assert not thread.is_alive()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_fork_after_a_threaded_solve(fresh_python):
+    code = """
+        import multiprocessing, scipy_probsolve._backends.compiled
+        def solve(seed):
+            return ps.cg(laplacian(130, 150), noise(19500, seed))
+        expected = solve(0)[0]
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            print(np.array_equal(pool.map(solve, range(3))[0][2].x.mean, expected))
+    """
+    assert fresh_python(code) == "True"
+
+
+def test_a_small_solve_loads_nothing_heavy_and_many_load_numba(fresh_python):
+    code = """
+        ps.cg(laplacian(30, 30), noise(900))[2].x.std
+        print([name for name in ("numba", "pylops", "matplotlib", "tqdm") if name in sys.modules])
+        for _ in range(200):
+            ps.cg(laplacian(100, 100), noise(10000))
+        print("numba" in sys.modules)
+    """
+    assert fresh_python(code).split() == ["[]", "True"]
+
+
+def test_it_solves_where_no_cache_can_be_written(fresh_python, tmp_path, monkeypatch):
+    # Files where the folders should be stop even a user who may write anywhere.
+    package = shutil.copytree(Path(ps.__file__).parent, tmp_path / "scipy_probsolve", ignore=lambda *_: ["__pycache__"])
+    (package / "_backends" / "compiled" / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    code = """
+        import scipy_probsolve._backends.compiled
+        print(ps.cg(laplacian(9, 9), noise(81))[1], ps.__file__)
+    """
+    assert fresh_python(code) == f"0 {package / '__init__.py'}"
