@@ -1,5 +1,6 @@
 """The vector phases of conjugate gradients, for the arrays of any library."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ class Backend:
     def _orthogonalise(self, basis: Basis) -> Any:
         """Step along the basis. Rounding leaves a part of r there, which no projected direction can remove."""
         lengths = basis.sign * self.system.space.sum(self.inner(basis.S, self.r))
+        basis.slip = math.hypot(*np.abs(lengths).tolist())
         self.s[...] = self.plus_combination(self.s, lengths, basis.S)
         self.r[...] = self.plus_combination(self.r, -lengths, basis.Y)
         return self.dot(self.r, self.r)

@@ -5,6 +5,8 @@ from array_api_compat import device
 
 from .._arrays import Array, epsilon, namespace
 
+CLEAN_EVERY = 32  # steps
+
 
 class Basis:
     """Rows S and Y = A S with SᴴY = sign·I. Rows are only ever added, so a view of them stays valid."""
@@ -13,12 +15,13 @@ class Basis:
         self._S, self._Y, self.sign, self.capacity = S, Y, sign, capacity
         self.size: int = S.shape[0]
         self.latest_square = 1.0  # of the residual's norm
-        self._clean_square, self._age = 1.0, 0
+        self.slip = 0.0  # the energy that the latest cleaning of the residual found along the basis
+        self._clean_square, self._age = 1.0, CLEAN_EVERY if self.size else 0
 
     def is_due(self, square: float) -> bool:
         """Tell whether the residual has shrunk so far that its rounding along the basis is about to matter."""
         self._age += 1
-        due = self._age > 32 or square < epsilon(self._S) ** 0.4 * self._clean_square
+        due = self._age > CLEAN_EVERY or square < epsilon(self._S) ** 0.4 * self._clean_square
         if due:
             self._clean_square, self._age = square, 0
         return due

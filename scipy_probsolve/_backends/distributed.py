@@ -31,10 +31,16 @@ class DistributedSpace(Space):
         self.comm, self.local_shapes = template.base_comm, template.local_shapes
         self.rank, self.local_size = self.comm.rank, template.local_shape[0]
         self.offset = sum(shape[0] for shape in self.local_shapes[: self.comm.rank])
+        self._prototypes: dict[np.dtype, Any] = {}
         self.pending: Exception | None = None
 
     def export(self, vector: Array) -> Any:
-        return DistributedArray(self.shape, self.comm, local_array=vector, local_shapes=self.local_shapes)
+        # The constructor checks a given partition with a reduction, so it is called once for each type.
+        if vector.dtype not in self._prototypes:
+            empty = np.empty_like(vector)
+            self._prototypes[vector.dtype] = DistributedArray(self.shape, self.comm, local_array=empty, local_shapes=self.local_shapes)
+        prototype = self._prototypes[vector.dtype]
+        return copy.deepcopy(prototype, {id(prototype.local_array): vector, id(self.comm): self.comm})
 
     def local(self, array: Any, name: str) -> np.ndarray:
         if not isinstance(array, DistributedArray) or array.partition is not Partition.SCATTER:
@@ -77,6 +83,12 @@ class DistributedSpace(Space):
             self.defer(error)
         self._raise_everywhere()
 
+    def require_same(self, values: dict[str, Any]) -> None:
+        gathered = self.comm.allgather(values)
+        for name in values:
+            if any(other[name] != gathered[0][name] for other in gathered):
+                raise ValueError(f"{name} must be the same on every rank, not {[other[name] for other in gathered]}")
+
     def defer(self, error: Exception) -> None:
         self.pending = self.pending or error
 
@@ -98,15 +110,10 @@ class DistributedOperator(Operator):
             raise ValueError(f"{name} has shape {tuple(source.shape)}, but b has {space.size} entries")
         super().__init__(numpy_dtype(source), (space.local_size, space.local_size))
         self.source, self.space, self.name = source, space, name
-        self.carrier: Any = None
 
     def apply_vector(self, x: Array) -> Array:
-        # Building a DistributedArray costs a reduction, so one is built once and refilled.
-        if self.carrier is None:
-            self.carrier = self.space.export(copy.copy(x))
-        self.carrier.local_array[:] = x
         try:
-            return self.space.local(self.source.matvec(self.carrier), f"the product with {self.name}")
+            return self.space.local(self.source.matvec(self.space.export(np.ascontiguousarray(x))), f"the product with {self.name}")
         except Exception as error:
             self.space.defer(error)
             return np.full_like(x, math.nan)

@@ -59,6 +59,9 @@ class Space:
         """Make an error on one process an error on all of them."""
         yield
 
+    def require_same(self, values: dict[str, Any]) -> None:
+        """Raise on every process unless all of them hold the same values, and so will take the same branches."""
+
     def defer(self, error: Exception) -> None:
         """Raise `error` on every process, at the next point that all of them pass."""
         raise error

@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import Array, copy_of, namespace, power_of_two, stack
 from .._backends import count_work
 from .._backends.base import Backend
-from .._backends.basis import Basis
+from .._backends.basis import CLEAN_EVERY, Basis
 from . import diagnosis
 from .column import Column
 from .record import ConjugateRecord, Pairs, Segment, thinned
@@ -73,7 +73,11 @@ class ConjugateColumn(Column):
         record.open_length += 1
         if record.open_length >= self.segment_length:
             self._close_segment()
-        self.settle(record.unit * math.sqrt(square))
+        norm = record.unit * math.sqrt(square)
+        if self.backend.basis is not None and not conjugated and self._projection_fails(self.backend.basis, norm):
+            self._forget_basis(norm)
+        else:
+            self.settle(norm)
 
     def act(self) -> Array:
         """Return the next direction, which is valid until the next step."""
@@ -95,6 +99,8 @@ class ConjugateColumn(Column):
             record.M_unit = 1 / power_of_two(abs(rho))
         scale = record.M_unit / system.M_unit
         record.rhos[-1] = rho * scale
+        if self.backend.basis is not None:
+            self.backend.basis.slip = 0.0  # what the start left there says nothing about the basis
         self.backend.turn(record.gain * scale, 0.0 if fresh else record.rhos[-1] / record.rhos[-2])
 
     def _learn_scale(self, M_scale: float) -> None:
@@ -142,7 +148,7 @@ class ConjugateColumn(Column):
     def plan(self, allowance: float) -> None:
         super().plan(allowance)
         record = self.record
-        short = isinstance(self.rule, ResidualRule) and record.iterations < SHORT_SOLVE
+        short = isinstance(self.rule, ResidualRule) and record.iterations < SHORT_SOLVE and not self.keeping
         self.skip_below = min(self.alarm / record.unit, 2.0) ** 2 if short else -1.0
         if short and not self.backend.cheap_M:
             self.deadline = min(self.deadline, SHORT_SOLVE)
@@ -241,12 +247,38 @@ class ConjugateColumn(Column):
         if not basis.size:
             basis.sign = sign
         elif sign != basis.sign or (record.basis_steps == 1 and self._mismatch(basis, s, y) > self.eps**0.5):
-            self.backend.basis, self.keeping, record.projecting = None, False, False
-            record.basis, record.inherited, record.basis_steps = None, 0, 0
-            return
+            return self._drop_basis()
         basis.extend(s[None, :], y[None, :])
         record.basis_steps += 1
         self.keeping = basis.size < basis.capacity
+
+    def _projection_fails(self, basis: Basis, norm: float) -> bool:
+        """Tell whether the basis is too inexact: stale, or spoilt by rounding. Its errors then grow at each step."""
+        record = self.record
+        slip, basis.slip = basis.slip, 0.0
+        if slip and slip > 0.03 * math.sqrt(sum(map(abs, record.drops[-CLEAN_EVERY:]))):
+            return True
+        # Only the projection can change the sign of rho when there is no M, or one that has kept its sign so far.
+        flipped = (record.rhos[-1] * record.rhos[0].conjugate()).real < 0 and norm > self.alarm
+        return flipped or self.ceiling * self.eps**0.5 < norm < math.inf
+
+    def _forget_basis(self, norm: float) -> None:
+        """Go on as plain conjugate gradients, from the true residual."""
+        record = self.record
+        self._close_segment()
+        record.norms.append(norm)
+        residual, record.true_norm = self.true_residual(self.estimate())
+        if not record.true_norm < math.inf:
+            return self.fail("x, or its product with A, is not finite")
+        self._drop_basis()
+        record.rhos, record.start_norm = [], record.true_norm
+        self.begin(residual, record.true_norm)
+        return self.proceed()
+
+    def _drop_basis(self) -> None:
+        record = self.record
+        self.backend.basis, self.keeping, record.projecting = None, False, False
+        record.basis, record.inherited, record.basis_steps, record.in_block = None, 0, 0, False
 
     def _mismatch(self, basis: Basis, s: Array, y: Array) -> float:
         dot = self.system.space.dot

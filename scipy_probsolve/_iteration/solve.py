@@ -27,8 +27,9 @@ class Solve:
 
     def run(self, watch: Callable[[], None] | None = None) -> None:
         """Step to the end. `watch` is called after each step, and may raise StopIteration."""
+        distributed = any(column.system.space.distributed for column in self.columns)  # another rank may watch
         try:
-            if watch is None and self.sweep is one_by_one:
+            if watch is None and self.sweep is one_by_one and not distributed:
                 # Nobody sees the order, so each column has the cache to itself.
                 for column in self.columns:
                     record, step = column.record, column.step

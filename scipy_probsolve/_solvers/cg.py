@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from .._backends import choose_backend
@@ -92,8 +93,8 @@ def cg(
     (0, True)
     """
     reject_unknown("cg", unknown)
-    options = Options(rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
-    return start_cg(check_problem(A, b, x0, M), options, memory, prior).to_the_end()
+    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
+    return start_cg(check_problem(A, b, x0, M, keywords), memory, prior).to_the_end()
 
 
 class ConjugateGradients:
@@ -107,18 +108,18 @@ class ConjugateGradients:
         self.system: System | None = None  # holds the converted matrix from one solve to the next
 
     def start(self, b: Any, latest: Posterior | None = None, learning: bool = False) -> Run:
-        problem = check_problem(self.A, b, self.x0, self.M, self.system)
+        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.system)
         self.system = problem.system
-        return start_cg(problem, self.options, self.memory, latest or self.prior, learning)
+        return start_cg(problem, self.memory, latest or self.prior, learning)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "system": None}
 
 
 def start_cg(
-    problem: Problem, options: Options, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg"
+    problem: Problem, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg"
 ) -> Run:
-    system = problem.system
+    system, options = problem.system, problem.options
     plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
     rule = stopping_rule(options, system, problem.like)
     knowledge = None if prior is None else reuse.recall(prior, system, problem.like)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -78,24 +79,24 @@ def problinsolve(
     (array([1., 1.]), True)
     """
     reject_unknown("problinsolve", unknown)
-    options = Options(rtol, atol, maxiter, callback, xtol, quantity, 0, progress, policy)
+    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, 0, progress, policy)
     if model not in ("Ainv", "A"):
         raise ValueError(f"model must be 'Ainv' or 'A', not {model!r}")
     make_policy(policy)
     seed = int(np.random.default_rng(rng).integers(2**62))
-    problem = check_problem(A, b, x0, M)
+    problem = check_problem(A, b, x0, M, keywords)
     n = problem.system.space.size
     if problem.system.dtype.kind == "c":
         raise TypeError("problinsolve needs a real system: the Hermitian projection is not complex-linear. Use cg")
     if prior is None and policy == "posterior":
         # Under this prior the mean of the inverse times the residual is the next conjugate direction, in either model.
         room = DENSE_LIMIT_BYTES // (problem.system.dtype.itemsize * max(n, 1))
-        return start_cg(problem, options, replace(FEW, pairs=sys.maxsize, basis=min(n, room)), name="problinsolve").to_the_end()
+        return start_cg(problem, replace(FEW, pairs=sys.maxsize, basis=min(n, room)), name="problinsolve").to_the_end()
     if prior is not None:
         _require_prior(prior, MatrixNormal, (n, n), "problinsolve")
         if x0 is None:
             problem.starts = [_prior_estimate(prior, model, side, problem.system) for side, _ in problem.sides]
-    return _run("problinsolve", problem, options, SubspaceRecord, prior=prior, model=model, seed=seed)
+    return _run("problinsolve", problem, SubspaceRecord, prior=prior, model=model, seed=seed)
 
 
 def bayescg(
@@ -138,16 +139,16 @@ def bayescg(
     (array([1., 0., 0.]), array([0., 1., 1.]))
     """
     reject_unknown("bayescg", unknown)
-    options = Options(rtol, atol, maxiter, callback, xtol, quantity, 0, progress)
-    problem = check_problem(A, b, x0, M)
+    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, 0, progress)
+    problem = check_problem(A, b, x0, M, keywords)
     if prior is None:
-        return start_cg(problem, options, name="bayescg").to_the_end()
+        return start_cg(problem, name="bayescg").to_the_end()
     system = problem.system
     _require_prior(prior, Normal, (system.space.size,), "bayescg")
     if x0 is None:
         problem.starts = [system.conform(prior.mean.ravel(), problem.sides[0][0], "the prior")] * len(problem.sides)
     none = np.empty((0, system.space.size), system.dtype)
-    return _run("bayescg", problem, options, SolutionRecord, prior=prior, directions=none, functionals=none)
+    return _run("bayescg", problem, SolutionRecord, prior=prior, directions=none, functionals=none)
 
 
 def _require_prior(prior: Any, kind: type, shape: tuple[int, ...], solver: str) -> None:
@@ -166,7 +167,7 @@ def _prior_estimate(prior: MatrixNormal, model: str, b: Array, system: System) -
     return np.array(system.conform(inverse.apply_vector(b), b, "the prior"))
 
 
-def _run(name: str, problem: Problem, options: Options, kind: type[SubspaceRecord], **fields: Any) -> Result:
+def _run(name: str, problem: Problem, kind: type[SubspaceRecord], **fields: Any) -> Result:
     system = problem.system
     if not system.on_host or system.space.distributed:
         raise NotImplementedError(f"{name} takes a prior or a policy on NumPy arrays only; cg runs on devices and ranks")
@@ -177,7 +178,7 @@ def _run(name: str, problem: Problem, options: Options, kind: type[SubspaceRecor
         kind(b=b, b_norm=b_norm, x=np.zeros_like(b) if x0 is None else x0, S=none, Y=none, M_diagonal=system.M_diagonal, **fields)
         for (b, b_norm), x0 in zip(problem.sides, starts, strict=True)
     ]
-    run = subspace_run(name, records, system, options, Layout(system.space, problem.many, problem.like))
+    run = subspace_run(name, records, system, problem.options, Layout(system.space, problem.many, problem.like))
     for column, x0 in zip(run.columns, starts, strict=True):
         column.start(x0)
     return run.to_the_end()

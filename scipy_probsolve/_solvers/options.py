@@ -39,6 +39,10 @@ class Options:
         reject_unknown(solver, {name: value for name, value in keywords.items() if name not in known})
         return cls(**keywords)
 
+    def summary(self) -> dict[str, Any]:
+        """Return the options that decide which way a solve goes."""
+        return {name: getattr(self, name) for name in ("rtol", "atol", "maxiter", "xtol", "lookahead", "progress")}
+
     def lasting(self) -> dict[str, Any]:
         """Return the options that a resumed solve keeps unless it is told otherwise."""
         return {name: getattr(self, name) for name in ("rtol", "atol", "xtol", "quantity", "policy")}

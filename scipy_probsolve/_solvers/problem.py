@@ -1,6 +1,7 @@
 """From the caller's A, b, x0 and M to a checked problem. Nothing of the caller's is changed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -14,31 +15,37 @@ from .._backends.system import System
 from .._operators import Diagonal, Operator, as_operator, dense
 from .._operators.base import is_operator
 from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
+from .options import Options
 
 
 @dataclass
 class Problem:
     system: System
+    options: Options
     sides: list[tuple[Array, float]]  # a private copy of each right-hand side, with its norm
     starts: list[Array]  # x0 for each; None for zero
     many: bool  # whether b is a matrix of right-hand sides
     like: Array  # any array in b's library and on its device
 
 
-def check_problem(A: Any, b: Any, x0: Any, M: Any, system: System | None = None) -> Problem:
-    """Check the arguments. A `system` from an earlier problem with the same A and M is reused if it fits."""
-    if isinstance(x0, str) and x0 != "Mb":
-        raise ValueError(f"x0 must be an array, None or 'Mb', not {x0!r}")
+def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Options], system: System | None = None) -> Problem:
+    """Check the arguments; `keywords` checks the rest of them.
+
+    A `system` from an earlier problem with the same A and M is reused if it fits.
+    """
     guess = None if isinstance(x0, str) else x0
     if hasattr(b, "local_array") or hasattr(A, "base_comm"):
         from .._backends.distributed import DistributedSpace
 
         space: Space = DistributedSpace(b)
         with space.together():
+            options = _options(keywords, x0)
             b, guess = b.local_array, None if guess is None else space.local(guess, "x0")
             operators = _operators(A, M, space, b)
+        space.require_same({**options.summary(), "x0": type(x0).__name__, "M": M is None, "the dtype of b": b.dtype})
         many = False
     else:
+        options = _options(keywords, x0)
         b, guess = _array(b, "b"), None if guess is None else _array(guess, "x0")
         operators = _operators(A, M, None, b) if system is None else (system.A, system.M)
         space, many = _space(operators[0].shape[0], getattr(A, "dims", None), tuple(b.shape))
@@ -66,7 +73,13 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, system: System | None = None)
         starts = [_checked_start(guess, system)] * count
     else:
         raise ValueError(f"x0 has shape {tuple(guess.shape)}, which does not fit b of shape {tuple(b.shape)}")
-    return Problem(system, sides, starts, many, b)
+    return Problem(system, options, sides, starts, many, b)
+
+
+def _options(keywords: Callable[[], Options], x0: Any) -> Options:
+    if isinstance(x0, str) and x0 != "Mb":
+        raise ValueError(f"x0 must be an array, None or 'Mb', not {x0!r}")
+    return keywords()
 
 
 def check_system(A: Any, M: Any, space: Space, like: Array) -> System:

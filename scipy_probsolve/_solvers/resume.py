@@ -17,7 +17,9 @@ def resume(posterior: Posterior, changes: dict[str, Any]) -> Result:
     if "xtol" not in changes and ("rtol" in changes or "atol" in changes):
         settings.update(xtol=None, quantity=None)
         lost = [name for name in lost if name != "quantity"]
-    options = Options.from_keywords("resume", {**settings, **changes})
+    with posterior.layout.space.together():
+        options = Options.from_keywords("resume", {**settings, **changes})
+    posterior.layout.space.require_same(options.summary())
     A, M = posterior.sources
     if A is None:
         raise ValueError("resume needs A, which a saved or pickled posterior does not hold: give it to Posterior.load")

@@ -158,10 +158,12 @@ def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, co
     if pairs.S.shape[0] > count:
         pairs = _most_useful(pairs, prior, system, count)
     # One product with a random combination shows whether the pairs are those of this A.
-    weights = np.random.default_rng(0).choice([-1.0, 1.0], pairs.S.shape[0]) / row_norms(pairs.Y, space)
+    lengths, sizes = row_norms(pairs.S, space), row_norms(pairs.Y, space)
+    weights = np.random.default_rng(0).choice([-1.0, 1.0], len(sizes)) / sizes
     s, y = combine(weights, pairs.S), combine(weights, pairs.Y)
     knowledge.products = 1
-    if not space.norm(system.times(s) - y) <= epsilon(s) ** 0.3 * space.norm(y):
+    rounding = min(1000 * epsilon(s) * np.max(sizes / lengths) * space.norm(s), epsilon(s) ** 0.3 * space.norm(y))
+    if not space.norm(system.times(s) - y) <= rounding:
         S = pairs.S
         knowledge.products += S.shape[0]
         knowledge.error_per_residual = None

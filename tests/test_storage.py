@@ -1,0 +1,134 @@
+"""Saved and pickled posteriors."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from numpy.testing import assert_allclose, assert_array_equal
+from systems import exact, gram, jacobi, laplacian, noise, residual, spd, tridiagonal
+
+import scipy_probsolve as ps
+
+A, B, EYE = laplacian(6, 6), noise(36), sp.eye_array(36)
+DATA = Path(__file__).parent / "data"
+
+
+def opaque(matrix):
+    return sla.LinearOperator(matrix.shape, lambda v: matrix @ v, lambda v: matrix @ v)  # lambdas do not pickle
+
+
+def learnt():
+    return ps.problinsolve(A, B, policy="unit", maxiter=3)[2].Ainv
+
+
+SOLVES = {
+    "plain": lambda: (ps.cg, A, B, {}),
+    "preconditioned": lambda: (ps.cg, opaque(A), B, {"M": jacobi(A), "lookahead": 2}),
+    "complex": lambda: (ps.cg, A.astype("F"), noise(36, dtype="F"), {}),
+    "block": lambda: (ps.cg, gram(300), noise((300, 2)), {}),
+    "reused": lambda: (ps.cg, opaque(A), B, {"prior": ps.cg(A, B + 1)[2]}),
+    "direct": lambda: (ps.problinsolve, A, B, {"policy": "random", "rng": 0}),
+    "kronecker": lambda: (ps.problinsolve, A, B, {"prior": ps.MatrixNormal(EYE, ps.Kronecker(opaque(A), EYE))}),
+    "on A": lambda: (ps.problinsolve, A, B, {"prior": ps.MatrixNormal(EYE, ps.SymmetricKronecker(A)), "model": "A"}),
+    "learnt prior": lambda: (ps.problinsolve, A, B, {"prior": learnt()}),
+    "on x": lambda: (ps.bayescg, A, B, {"prior": ps.Normal(0 * B, spd(36))}),
+    "on x, learnt": lambda: (ps.bayescg, A, B, {"prior": learnt() @ B + B}),
+}
+
+
+def readings(posterior):
+    belief = posterior.x
+    values = [belief.mean, belief.std, *belief.interval(0.9), posterior.error("energy"), posterior.error_bound(1e-3)]
+    values += [*posterior.observations, posterior.residual_norms, posterior.iterations, posterior.matvecs]
+    if not np.iscomplexobj(belief.mean):
+        v = noise(belief.shape[0], 5)
+        values += [part for image in (posterior.Ainv @ v, posterior.A @ v) for part in (image.mean, image.std)]
+    return values
+
+
+@pytest.mark.parametrize("name", SOLVES)
+def test_both_forms_keep_every_belief(name, tmp_path):
+    solver, matrix, b, options = SOLVES[name]()
+    posterior = solver(matrix, b, maxiter=6, **options)[2]
+    posterior.save(tmp_path / "posterior")
+    loaded = ps.Posterior.load(tmp_path / "posterior", matrix, options.get("M"))
+    for copy in (loaded, pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(posterior))))):
+        assert repr(copy) == repr(posterior)
+        for ours, theirs in zip(readings(copy), readings(posterior), strict=True):
+            assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+        assert copy.x.sample(2).shape == (2, *b.shape)
+    assert_allclose(loaded.resume(maxiter=3)[0], posterior.resume(maxiter=3)[0], rtol=1e-7)
+    with pytest.raises(ValueError, match="resume needs A"):
+        copy.resume()
+
+
+def test_resume_asks_for_what_was_not_saved(tmp_path):
+    path = tmp_path / "posterior.npz"
+    ps.cg(A, B, M=jacobi(A), maxiter=3, xtol=1e-6, quantity=np.ones(36))[2].save(path)
+    for arguments, options, why in [
+        ((A, jacobi(A)), {}, "quantity"),
+        ((A,), {"rtol": 1e-6}, "had an M"),
+        ((2 * A, jacobi(A)), {"rtol": 1e-6}, "not the matrix"),
+        ((np.eye(3),), {}, "shape"),
+    ]:
+        with pytest.raises(ValueError, match=why):
+            ps.Posterior.load(path, *arguments).resume(**options)
+    assert ps.Posterior.load(path, A, jacobi(A)).resume(quantity=np.ones(36))[1] == 0
+
+
+def test_meaningless_beliefs_stay_so():
+    posterior = pickle.loads(pickle.dumps(ps.cg(tridiagonal(8, 0.5), np.arange(8.0))[2]))
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        posterior.error()
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path, posterior = tmp_path / "posterior.npz", ps.cg(A, B)[2]
+    posterior.save(path)
+    before = path.read_bytes()
+
+    def disk_full(file, **_):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        posterior.save(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_bad_files_get_a_clear_error(tmp_path):
+    path = tmp_path / "posterior.npz"
+    ps.cg(A, B)[2].save(path)
+    whole = path.read_bytes()
+    with np.load(path) as archive:
+        contents = dict(archive)
+    for write, why in [
+        (lambda: path.write_bytes(whole[: len(whole) // 2]), "truncated"),
+        (lambda: path.write_bytes(b""), "truncated"),
+        (lambda: path.write_bytes(pickle.dumps(B)), "not a saved posterior"),
+        (lambda: np.savez(path, x=B), "not a saved posterior"),
+        (lambda: np.savez(path, **{**contents, "array_0": np.array([print])}), "damaged"),
+        (lambda: np.savez(path, **{**contents, "format_version": 99}), "format 99, newer"),
+    ]:
+        write()
+        with pytest.raises(ValueError, match=why):
+            ps.Posterior.load(path)
+
+
+@pytest.mark.parametrize("name", ["preconditioned", "reused", "on A", "learnt prior", "on x"])
+def test_files_of_format_1(name):
+    """These files are never written again. `readings.npz` holds what the release that wrote them read from them."""
+    matrix, M = A, jacobi(A) if name == "preconditioned" else None
+    posterior = ps.Posterior.load(DATA / "format_1" / f"{name.replace(' ', '_')}.npz", matrix, M)
+    with np.load(DATA / "format_1" / "readings.npz") as expected:
+        for i, value in enumerate(readings(posterior)):
+            assert_allclose(value, expected[f"{name} {i}"], rtol=1e-7, atol=1e-10)
+    x, info, _ = posterior.resume(rtol=1e-9)
+    assert info == 0
+    assert residual(A, x, B) <= 1e-9
+    assert_array_equal(x.round(6), exact(A, B).round(6))

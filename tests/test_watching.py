@@ -1,0 +1,149 @@
+"""Callbacks, progress, pictures, and PyLops' habits."""
+
+import tracemalloc
+from functools import partial
+
+import matplotlib
+import numpy as np
+import pylops
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from pylops.optimization.callback import MetricsCallback, CostToDataCallback
+from pylops.optimization.leastsquares import normal_equations_inversion
+from systems import Counted, exact, laplacian, noise, spd
+
+import scipy_probsolve as ps
+from scipy_probsolve.pylops import CG
+
+matplotlib.use("agg")
+A, B = laplacian(8, 8), noise(64)
+
+
+@pytest.fixture(
+    params=[
+        ps.cg,
+        ps.problinsolve,
+        partial(ps.problinsolve, policy="pivoted"),
+        partial(ps.bayescg, prior=ps.Normal(0 * B, 1.0)),
+    ]
+)
+def solver(request, backend):
+    return request.param
+
+
+def test_each_call_gets_its_own_copy(solver):
+    seen = []
+    x, _, posterior = solver(A, B, callback=seen.append)
+    assert len(seen) == posterior.iterations
+    assert_array_equal(seen[2], solver(A, B, maxiter=3)[0])
+    assert_array_equal(seen[-1], x)
+    assert_array_equal(solver(A, B, callback=lambda x: x.fill(np.nan))[0], x)
+
+
+def test_intermediate_results(solver):
+    kept = []
+
+    def watch(intermediate_result):
+        kept.append(intermediate_result)
+        if intermediate_result.iteration == 5:
+            assert intermediate_result.residual_norm == pytest.approx(np.linalg.norm(B - A @ intermediate_result.x))
+            assert intermediate_result.posterior.iterations == 5
+        if intermediate_result.iteration == 9:
+            raise StopIteration
+
+    x, info, posterior = solver(A, B, callback=watch)
+    assert (info, posterior.iterations, posterior.message) == (9, 9, "stopped by the callback")
+    assert_array_equal(x, solver(A, B, maxiter=9)[0])
+    assert_allclose(kept[4].posterior.x.std, solver(A, B, maxiter=5)[2].x.std)
+    assert kept[4].posterior.resume()[1] == posterior.resume()[1] == 0
+    for name in ("x", "posterior"):
+        with pytest.raises(RuntimeError, match="inside the callback"):
+            getattr(kept[0], name)
+
+
+def test_a_callback_that_reads_scalars_copies_no_vector(compiled):
+    matrix, b, growth = laplacian(200, 200), noise(40_000), []
+
+    def watch(intermediate_result):
+        held, peak = tracemalloc.get_traced_memory()
+        growth.append(peak - held)
+        tracemalloc.reset_peak()
+
+    ps.cg(matrix, b, maxiter=100)
+    tracemalloc.start()
+    ps.cg(matrix, b, maxiter=100, callback=watch)
+    tracemalloc.stop()
+    assert np.median(growth) < b.nbytes / 10
+
+
+def test_progress_and_summary(solver, capsys):
+    x, _, posterior = solver(A, B, progress=True)
+    bar = capsys.readouterr().err
+    assert f"{posterior.iterations}it" in bar
+    assert posterior.accuracy() in bar
+    for fact in (posterior.message, f"{posterior.matvecs} products", f"{posterior.error() / np.linalg.norm(x):.1e}"):
+        assert fact in str(posterior)
+
+
+def test_pictures_draw_what_the_posterior_holds():
+    x, _, posterior = ps.cg(A, B, maxiter=12)
+    ax = Figure().subplots()
+    assert ps.plot.convergence(posterior, np.ones(12), ax=ax) is ax
+    assert_array_equal(ax.lines[0].get_ydata(), posterior.residual_norms)
+    assert ax.lines[1].get_ydata()[-1] == pytest.approx(posterior.error("energy"))
+
+    ax = ps.plot.solution(posterior, exact(A, B), ax=Figure().subplots())
+    assert_array_equal(ax.lines[0].get_ydata(), x)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == posterior.x.interval()[1].max()
+
+    image = ps.Normal(B.reshape(8, 8), posterior.x.var)
+    assert_allclose(ps.plot.solution(image, ax=Figure().subplots(1, 2))[1].images[0].get_array(), image.std)
+
+    axes = ps.plot.matrix_belief(posterior.Ainv, 1, ax=Figure().subplots(1, 3))
+    assert_allclose(axes[1].images[0].get_array()[3, 5] ** 2, posterior.Ainv.variance(3, 5))
+
+    report = ps.check_calibration(A, trials=2, rng=0)
+    assert_array_equal(ps.plot.calibration(report, ax=Figure().subplots()).lines[1].get_ydata(), [*report.coverage.values()])
+
+
+def test_the_pylops_solver_is_cg_and_tells_its_callbacks(backend):
+    operator, metrics = pylops.MatrixMult(A), MetricsCallback(exact(A, B), which=("mse",))
+    solver = CG(operator, callbacks=[metrics])
+    x = solver.run(solver.step(solver.setup(B, rtol=1e-9)), niter=4)
+    assert_array_equal(x, ps.cg(operator, B, maxiter=4)[0])
+    solver.run(x)
+    x, info, posterior = solver.finalize()
+    assert info == 0
+    assert_array_equal(x, ps.cg(operator, B, rtol=1e-9)[0])
+    assert len(metrics.metrics["mse"]) == solver.iiter == posterior.iterations
+
+    _, info, posterior = CG(operator, callbacks=[CostToDataCallback(0.1)]).solve(B, rtol=1e-9)
+    assert info > 0
+    assert posterior.residual_norms[-1] < 0.1 * np.linalg.norm(B) < posterior.residual_norms[-2]
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_least_squares_is_pylops(dtype):
+    forward = pylops.MatrixMult(noise((7, 5), 0, dtype), otherdims=(4,), dtype=dtype)
+    y, smooth = noise((7, 4), 1, dtype), pylops.Laplacian((5, 4), dtype=dtype)
+    options = {
+        "Regs": [smooth],
+        "dataregs": [noise(20, 2, dtype)],
+        "epsRs": [0.7],
+        "epsI": 0.3,
+        "Weight": pylops.MatrixMult(spd(28, dtype=dtype), dtype=dtype),
+        "rtol": 1e-12,
+    }
+    x, info, posterior = ps.least_squares(forward, y, **options)
+    assert (info, x.shape, posterior.x.std.shape) == (0, (5, 4), (5, 4))
+    assert_allclose(x.ravel(), normal_equations_inversion(forward, y.ravel(), **options)[0].ravel(), atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.array, Counted])
+def test_least_squares_is_numpys(form):
+    F, y = noise((30, 10)), noise(30, 1)
+    assert_allclose(ps.least_squares(form(F), y, rtol=1e-12)[0], np.linalg.lstsq(F, y)[0])
+    for arguments, why in [((y[:5],), "y has shape"), ((y * np.nan,), "y contains"), ((y, [np.eye(3)]), "Regs")]:
+        with pytest.raises(ValueError, match=why):
+            ps.least_squares(form(F), *arguments)
