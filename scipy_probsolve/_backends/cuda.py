@@ -16,6 +16,7 @@ from .system import System
 
 BLOCK = 256
 BLOCKS_PER_PROCESSOR = 8
+ENTRIES_PER_LANE = 3  # of a row; with fewer, lanes idle
 CONVERT_AFTER = 24  # products; about what the conversion to diagonals costs
 NULL = np.uint64(0)
 C_TYPES = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<double>"}
@@ -43,11 +44,12 @@ class CudaBackend(FusedBackend):
         self.n, self.device = np.int64(n), cupy.cuda.Device().id
         self.csr = system.A.matrix if isinstance(system.A, DeviceSparse) else None
         self.index_bytes = 4 if self.csr is None else self.csr.indices.itemsize
-        # Short rows leave lanes idle, so each lane gets about four entries.
-        self.lanes = 1 if self.csr is None else min(32, 1 << max(self.csr.nnz // max(n, 1) // 4, 1).bit_length() - 1)
+        share = 0 if self.csr is None else self.csr.nnz // (max(n, 1) * ENTRIES_PER_LANE)
+        self.lanes = min(32, 1 << max(share, 1).bit_length() - 1)
         self.blocks = max(1, min(-(-n * self.lanes // BLOCK), BLOCKS_PER_PROCESSOR * processors(self.device)))
-        self.sums = cupy.zeros(2 * self.blocks, system.dtype)
-        self.host_sums = cupyx.empty_pinned(2 * self.blocks, system.dtype)
+        # Kernels write the sums that the loop waits for straight into pinned host memory, which spares a copy.
+        self.sums, self.device_sums = cupyx.zeros_pinned((2, self.blocks), system.dtype), cupy.empty(2 * self.blocks, system.dtype)
+        self.sums_address = np.uint64(self.sums.ctypes.data)
         self.diagonal = system.M.values if system.M is not None and self.cheap_M else NULL
         self.own_q = cupy.empty(n, system.dtype)
 
@@ -56,22 +58,21 @@ class CudaBackend(FusedBackend):
 
     def read_sums(self) -> list[complex]:
         """Wait for the device, and return the two sums that a kernel has left."""
-        return self.sums.get(out=self.host_sums).reshape(2, -1).sum(axis=1).tolist()
+        cupy.cuda.get_current_stream().synchronize()
+        return self.sums.sum(axis=1).tolist()
 
     def run_turn(self, step: complex, gain: float, beta: complex, z: Array) -> None:
         source = (self.r, self.diagonal) if z is None else (cupy.ascontiguousarray(z), NULL)
         self.launch("turn", self.scalar(step), self.scalar(gain), self.scalar(beta), *source, self.p, self.s)
 
     def run_advance(self, step: complex) -> Any:
-        self.launch("advance", self.scalar(step), self.q, self.diagonal, self.r, self.sums)
-        return self.read_sums() if self.cheap_M and self.basis is None else (None, None)
-
-    def resident(self, square: Any) -> Any:
-        return self.sums[: self.blocks].sum()
+        awaited = self.cheap_M and self.basis is None
+        self.launch("advance", self.scalar(step), self.q, self.diagonal, self.r, self.sums_address if awaited else self.device_sums)
+        return self.read_sums() if awaited else (self.device_sums[: self.blocks].sum(), None)
 
     def accept(self, q: Array) -> complex:
         self.q = cupy.ascontiguousarray(q)
-        self.launch("dot", self.p, self.q, self.sums)
+        self.launch("dot", self.p, self.q, self.sums_address)
         return self.read_sums()[0]
 
     def observe(self) -> complex:
@@ -83,9 +84,9 @@ class CudaBackend(FusedBackend):
         if cache["products"] == CONVERT_AFTER and csr.nnz > 2**21:  # smaller ones wait on the host, not on memory
             cache["bands"] = self.upper_bands(csr)
         if bands := cache.get("bands"):
-            self.launch("banded_product", *bands, self.p, self.q, self.sums)
+            self.launch("banded_product", *bands, self.p, self.q, self.sums_address)
         else:
-            self.launch("product", np.int32(self.lanes), csr.indptr, csr.indices, csr.data, self.p, self.q, self.sums)
+            self.launch("product", np.int32(self.lanes), csr.indptr, csr.indices, csr.data, self.p, self.q, self.sums_address)
         return self.read_sums()[0]
 
     def upper_bands(self, csr: Any) -> tuple[Any, ...] | None:

@@ -42,14 +42,10 @@ class FusedBackend(Backend, ABC):
         square, rho = self.run_advance(step)
         self.step_due = step
         if not self.cheap_M or self.basis is not None:
-            return self.measure(skip_below, self.resident(square))
+            return self.measure(skip_below, square)
         self.z = None
         square, rho = self.total(square, rho)
         return square.real, rho
-
-    def resident(self, square: Any) -> Any:
-        """Return a sum from `run_advance` in the form that `dot` gives."""
-        return square
 
     def turn(self, gain: float, beta: complex) -> None:
         self.turn_due = gain, beta
