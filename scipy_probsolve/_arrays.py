@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_torch_array
@@ -10,16 +11,17 @@ from array_api_compat import array_namespace, device, is_array_api_obj, is_torch
 Array: TypeAlias = Any
 
 DENSE_LIMIT_BYTES = 2**32
+HOST_ARRAYS = (np.ndarray, np.generic)
 
 
 def namespace(x: Array) -> Any:
     """Return the array library of `x`."""
-    return np if isinstance(x, np.ndarray | np.generic) else array_namespace(x)
+    return np if isinstance(x, HOST_ARRAYS) else array_namespace(x)
 
 
 def is_device_array(x: object) -> bool:
     """Tell whether `x` is an array of a library other than NumPy."""
-    return not isinstance(x, np.ndarray | np.generic) and is_array_api_obj(x)
+    return not isinstance(x, HOST_ARRAYS) and is_array_api_obj(x)
 
 
 def numpy_dtype(x: Array) -> np.dtype:
@@ -34,13 +36,32 @@ def is_complex(x: Array) -> bool:
     return numpy_dtype(x).kind == "c"
 
 
+@cache
 def floating(*dtypes: np.dtype) -> np.dtype:
     """Return the type in which SciPy's solvers work on data of these types."""
     return np.result_type(*(d.char if d.char in "fdFD" else "D" if d.kind == "c" else "d" for d in dtypes))
 
 
+class Limits(NamedTuple):
+    """Python floats, which unlike NumPy's never pull a calculation down to single precision."""
+
+    eps: float
+    tiny: float
+    huge: float
+
+
+@cache
+def limits(dtype: np.dtype) -> Limits:
+    info = np.finfo(floating(dtype))
+    return Limits(float(info.eps), float(info.tiny), float(info.max))
+
+
 def epsilon(x: Array) -> float:
-    return float(np.finfo(floating(numpy_dtype(x))).eps)
+    return limits(numpy_dtype(x)).eps
+
+
+def zeros_like(x: Array) -> Array:
+    return np.zeros(x.shape, x.dtype) if isinstance(x, np.ndarray) else namespace(x).zeros_like(x)
 
 
 def cast(x: Array, dtype: np.dtype, *, copy: bool = False) -> Array:
@@ -60,7 +81,7 @@ def conj(x: Array) -> Array:
 
 def to_host(x: Array) -> np.ndarray:
     """Copy a few scalars from a device. Vectors never take this way."""
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, HOST_ARRAYS):
         return np.asarray(x)
     return np.from_dlpack(copy_of(x), device="cpu")
 

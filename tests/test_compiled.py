@@ -128,7 +128,7 @@ def test_an_interrupt_ends_the_solve_and_its_threads():
     with pytest.raises(KeyboardInterrupt):
         ps.cg(GRID, noise(19500), callback=interrupt)
     for thread in threading.enumerate():
-        if thread.name.endswith("(run)"):
+        if thread.name == "scipy_probsolve":
             thread.join(5)
             assert not thread.is_alive()
 

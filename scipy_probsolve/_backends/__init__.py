@@ -11,6 +11,7 @@ from .._arrays import Array
 from .._operators.leaves import Explicit, Sparse
 from .base import Backend
 from .blas import BlasBackend, DenseBackend
+from .space import BLAS_CHUNK
 from .system import System
 
 # Loading Numba and the cached kernels takes about as long as BLAS and SciPy need for this many entries.
@@ -37,6 +38,8 @@ def choose_backend(system: System, like: Array, step_limit: int, columns: int = 
 
 
 def _numba_repays(system: System, step_limit: int, columns: int) -> bool:
+    if not isinstance(system.A, Sparse) and system.A.shape[0] <= BLAS_CHUNK:
+        return False  # there is nothing to fuse that is not in cache already
     # An ordinary discretisation in two dimensions needs a small multiple of √N steps, and a multigrid M far fewer.
     likely_steps = 2 * math.sqrt(system.space.size) if system.M is None or system.M_diagonal is not None else 20
     expected = _uncompiled_entries + _entries_per_step(system) * min(step_limit, likely_steps) * columns

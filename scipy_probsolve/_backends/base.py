@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, combine, conj, copy_of, namespace
+from .._arrays import Array, combine, conj, copy_of, namespace, zeros_like
 from .._operators import Diagonal
 from .basis import Basis
 from .space import local_dot
@@ -24,6 +24,7 @@ class Backend:
     def __init__(self, system: System) -> None:
         self.system, self.total = system, system.space.total
         self.basis: Basis | None = None  # directions that each new one is made conjugate to
+        self.at_hand = system.on_host and not system.space.distributed  # a local sum is the whole one, with no wait
         self.cheap_M = system.M is None or isinstance(system.M, Diagonal)
         self.r: Array = None
         self.p: Array = None
@@ -37,9 +38,8 @@ class Backend:
 
     def load(self, r: Array, p: Array = None, s: Array = None) -> None:
         """Copy in the vectors; p and s default to zero."""
-        xp = namespace(r)
         self.r = copy_of(r)
-        self.p, self.s = (xp.zeros_like(r) if v is None else copy_of(v) for v in (p, s))
+        self.p, self.s = (zeros_like(r), zeros_like(r)) if p is None else (copy_of(p), copy_of(s))
 
     def flush(self) -> None:
         """Finish deferred work, so that p and s can be read."""
@@ -50,7 +50,7 @@ class Backend:
     def take_steps(self) -> Array:
         """Return s, and start it again from zero."""
         self.flush()
-        steps, self.s = self.s, namespace(self.s).zeros_like(self.s)
+        steps, self.s = self.s, zeros_like(self.s)
         return steps
 
     def product(self, v: Array) -> Array:
@@ -64,7 +64,8 @@ class Backend:
     def accept(self, q: Array) -> complex:
         """Take q = A p from elsewhere and return pᴴq."""
         self.q = q
-        return self.total(self.dot(self.p, q))[0]
+        curvature = self.dot(self.p, q)
+        return curvature if self.at_hand else self.total(curvature)[0]
 
     def advance(self, step: complex, skip_below: float) -> Norms:
         """Add step·p to s, take step·q from r, and return what `measure` does."""
@@ -77,24 +78,26 @@ class Backend:
         """
         system, r = self.system, self.r
         square = self.dot(r, r) if square is None else square
-        at_hand = system.on_host and not system.space.distributed  # reading `square` costs no wait
-        if not self.cheap_M and at_hand and square.real <= skip_below:
+        if not self.cheap_M and self.at_hand and square.real <= skip_below:
             return square.real, None
         basis = self.basis if self.basis is not None and self.basis.size else None
-        if basis is not None and basis.is_due(square.real if at_hand else basis.latest_square):
+        if basis is not None and basis.is_due(square.real if self.at_hand else basis.latest_square):
             square = self._orthogonalise(basis)
         z = r if system.M is None else system.conform(system.M.apply_vector(r), r, "M")
         rho = square if z is r else self.dot(r, z)
         if basis is None:
             self.z = z
-            square, rho = self.total(square, rho)
+            if not self.at_hand:
+                square, rho = self.total(square, rho)
             return square.real, rho
         overlaps = self.inner(basis.Y, z)
-        xp = namespace(overlaps)
-        sums = system.space.sum(xp.concat([xp.stack([square, rho]), overlaps]))
-        self.z = self.plus_combination(z, -basis.sign * sums[2:], basis.S)
-        basis.latest_square = sums[0].real.item()
-        return basis.latest_square, sums[1].item()
+        if not self.at_hand:
+            xp = namespace(overlaps)
+            sums = system.space.sum(xp.concat([xp.stack([square, rho]), overlaps]))
+            square, rho, overlaps = sums[0].item(), sums[1].item(), sums[2:]
+        self.z = self.plus_combination(z, overlaps * -basis.sign, basis.S)
+        basis.latest_square = square.real
+        return square.real, rho
 
     def _orthogonalise(self, basis: Basis) -> Any:
         """Step along the basis. Rounding leaves a part of r there, which no projected direction can remove."""

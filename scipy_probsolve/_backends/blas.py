@@ -27,8 +27,12 @@ class BlasBackend(Backend):
         self.dot = self._dot if len(self._chunks) == 1 else local_dot
 
     def update(self, step: complex) -> Any:
-        axpy, r, p, s, q = self._axpy, self.r, self.p, self.s, np.ascontiguousarray(self.q)
-        square = 0.0
+        axpy, r, p, s, q = self._axpy, self.r, self.p, self.s, self.q
+        if len(self._chunks) == 1:
+            axpy(p, s, len(r), step)
+            axpy(q, r, len(r), -step)
+            return self._dot(r, r)
+        square, q = 0.0, np.ascontiguousarray(q)
         for at, n in self._chunks:
             axpy(p, s, n, step, at, 1, at, 1)
             axpy(q, r, n, -step, at, 1, at, 1)
@@ -36,7 +40,11 @@ class BlasBackend(Backend):
         return square
 
     def turn(self, gain: float, beta: complex) -> None:
-        p, z = self.p, np.ascontiguousarray(self.z)
+        p, z = self.p, self.z
+        if len(self._chunks) == 1:
+            self._axpy(z, self._scal(beta, p), len(p), gain)
+            return
+        z = np.ascontiguousarray(z)
         for at, n in self._chunks:
             self._scal(beta, p, n, at, 1)
             self._axpy(z, p, n, gain, at, 1, at, 1)
@@ -64,7 +72,9 @@ class DenseBackend(BlasBackend):
 
     def observe(self) -> complex:
         cache, p = self.system.cache, self.p
-        if len(p) >= self.SMALLEST and "hermitian" not in cache:
+        if len(p) < self.SMALLEST:
+            return self.accept(self.product(p))
+        if "hermitian" not in cache:
             cache["products"] = cache.get("products", 0) + 1
             if cache["products"] > self.CHECK_AFTER:
                 cache["hermitian"] = is_hermitian(self._columns)
@@ -75,7 +85,7 @@ class DenseBackend(BlasBackend):
         return self.accept(self._hemv(1.0, self._columns, p, lower=True))
 
     def inner(self, rows: Array, v: Array) -> Array:
-        return self._gemv(1.0, rows.T, v, trans=2)
+        return self._gemv(1.0, rows.T, v, 0.0, None, 0, 1, 0, 1, 2)  # the last asks for the adjoint
 
     def plus_combination(self, v: Array, coefficients: np.ndarray, rows: Array) -> Array:
         return self._gemv(1.0, rows.T, coefficients, 1.0, v)

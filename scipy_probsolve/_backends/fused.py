@@ -44,7 +44,8 @@ class FusedBackend(Backend, ABC):
         if not self.cheap_M or self.basis is not None:
             return self.measure(skip_below, square)
         self.z = None
-        square, rho = self.total(square, rho)
+        if self.system.space.distributed:
+            square, rho = self.total(square, rho)
         return square.real, rho
 
     def turn(self, gain: float, beta: complex) -> None:

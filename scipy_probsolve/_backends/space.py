@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, beside, conj, namespace, numpy_dtype, power_of_two, to_host
+from .._arrays import Array, beside, conj, limits, namespace, numpy_dtype, power_of_two, to_host
 
 # OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
 BLAS_CHUNK = 8192
@@ -47,7 +47,7 @@ class Space:
 
     def total(self, *local: Any) -> Any:
         """Add scalars over all processes, with one wait for the device, and return Python numbers."""
-        if isinstance(local[-1], float | complex):
+        if isinstance(local[-1], (float, complex)):
             return local
         return to_host(namespace(local[0]).stack(local)).tolist()
 
@@ -76,14 +76,14 @@ class Space:
 
     def norm(self, v: Array) -> float:
         """Return the 2-norm, also where its square would overflow or underflow."""
-        square = self.dot(v, v).real
+        square = self.total(local_dot(v, v))[0].real
         if 1e-25 < square < math.inf:
             return math.sqrt(square)
         xp = namespace(v)
         peak = self.largest(float(xp.max(xp.abs(v))) if v.shape[0] else 0.0)
         if not 0 < peak < math.inf:
             return peak
-        unit = max(power_of_two(peak), float(np.finfo(numpy_dtype(v)).tiny))
+        unit = max(power_of_two(peak), limits(numpy_dtype(v)).tiny)
         v = v * (1 / unit)
         return unit * math.sqrt(self.dot(v, v).real)
 

@@ -24,7 +24,8 @@ class System:
 
     def times(self, v: Array) -> Array:
         """Return A v, which may share memory with v or with the operator's last product."""
-        return self.conform(self.A.apply_vector(v), v, "A")
+        product = self.A.apply_vector(v)
+        return product if type(product) is type(v) and product.dtype is v.dtype else self.conform(product, v, "A")
 
     def conform(self, product: Array, like: Array, name: str) -> Array:
         if type(product) is not type(like):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from .._arrays import Array, namespace
+from .._arrays import Array, limits, zeros_like
 from .._backends.system import System
 from . import diagnosis
 from .record import Record
@@ -17,7 +17,7 @@ class Column(ABC):
 
     def __init__(self, system: System, record: Record, rule: Rule, maxiter: int | None) -> None:
         self.system, self.record, self.rule = system, record, rule
-        self.eps = float(np.finfo(system.dtype).eps)
+        self.eps = limits(system.dtype).eps
         self.limit_is_callers = maxiter is not None
         self.limit = max(record.iterations, 0) + (10 * system.space.size if maxiter is None else maxiter)
         self.tightening = 1.0  # how far under its allowance the recursive residual must fall
@@ -75,7 +75,7 @@ class Column(ABC):
         residual, norm = known or ((record.b, record.b_norm) if x0 is None else self.true_residual(x0))
         record.norms.append(norm)
         if not norm < math.inf:
-            self.begin(namespace(residual).zeros_like(residual), 0.0)
+            self.begin(zeros_like(residual), 0.0)
             return self.fail("the product of A and x0 is not finite")
         record.true_norm = record.start_norm = norm
         record.floor = self.eps * norm / 8

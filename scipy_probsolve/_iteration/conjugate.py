@@ -3,9 +3,7 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-
-from .._arrays import Array, copy_of, namespace, power_of_two, stack
+from .._arrays import Array, copy_of, limits, power_of_two, stack, zeros_like
 from .._backends import count_work
 from .._backends.base import Backend
 from .._backends.basis import CLEAN_EVERY, Basis
@@ -24,7 +22,8 @@ class ConjugateColumn(Column):
         """Take a new record, to `start`, or a finished one, to `proceed` from. A finished one is not changed."""
         super().__init__(backend.system, _detached(record) if record.norms else record, rule, maxiter)
         self.backend, self.skip_below, self.first_step = backend, -1.0, max(record.iterations, 0)
-        self.keeping = False
+        self.keeping, self.every_step = False, record.memory.every_step
+        self.M_scale = record.M_unit / self.system.M_unit  # from the backend's M to the record's
         if record.projecting and (record.basis is not None or record.memory.basis):
             known = record.basis or Pairs(stack([], record.b), stack([], record.b), 1.0)
             capacity = min(record.inherited + record.memory.basis, self.system.space.size)
@@ -45,36 +44,34 @@ class ConjugateColumn(Column):
         curvature = backend.observe() if product is None else backend.accept(product)
         record.matvecs += 1
         slope = record.rhos[-1] * record.gain
-        if not (0 < abs(curvature) < math.inf and 0 < abs(slope / curvature) < math.inf):
+        if not (curvature and 0 < abs(length := slope / curvature) < math.inf):
             return self._break_down(curvature)
-        length = slope / curvature
+        if self.every_step:
+            record.each_step.append((length, copy_of(backend.p), copy_of(backend.q)))
         pair = self._pair(curvature) if self.keeping else None
         square, rho = backend.advance(length, self.skip_below)
         if pair:
             self._keep(*pair)
-        self.infer(length * slope, square, rho)
+        return self.infer(length * slope, square, rho)
 
     def infer(self, drop: complex, square: float, rho: complex | None, conjugated: bool = False) -> None:
         """Record a step, and turn to the next direction; `conjugated` if z is that direction already."""
-        record = self.record
-        record.drops.append(drop)
-        previous, gain = record.rhos[-1], record.gain
-        record.turned = rho is not None
+        record, backend = self.record, self.backend
+        rhos, drops, gain = record.rhos, record.drops, record.gain
+        drops.append(drop)
         if rho is None:
-            record.rhos.append(previous * square / (record.norms[-1] / record.unit) ** 2)
+            record.turned = False
+            rhos.append(rhos[-1] * square / (record.norms[-1] / record.unit) ** 2)
         else:
-            scale = record.M_unit / self.system.M_unit
-            rho *= scale
-            record.rhos.append(rho)
-            if len(record.drops) == 1:
-                self._learn_scale(scale)
-            beta = 0.0 if conjugated else rho / previous * (record.gain / gain)
-            self.backend.turn(record.gain * scale, beta)
+            rhos.append(rho * self.M_scale)
+            if len(drops) == 1:
+                self._learn_scale()
+            backend.turn(record.gain * self.M_scale, 0.0 if conjugated else rhos[-1] / rhos[-2] * (record.gain / gain))
         record.open_length += 1
         if record.open_length >= self.segment_length:
             self._close_segment()
         norm = record.unit * math.sqrt(square)
-        if self.backend.basis is not None and not conjugated and self._projection_fails(self.backend.basis, norm):
+        if backend.basis is not None and not conjugated and self._projection_fails(backend.basis, norm):
             self._forget_basis(norm)
         else:
             self.settle(norm)
@@ -97,19 +94,19 @@ class ConjugateColumn(Column):
             return
         if not record.drops and not self.backend.cheap_M and 0 < abs(rho) < math.inf:
             record.M_unit = 1 / power_of_two(abs(rho))
-        scale = record.M_unit / system.M_unit
-        record.rhos[-1] = rho * scale
+        self.M_scale = record.M_unit / system.M_unit
+        record.rhos[-1] = rho * self.M_scale
         if self.backend.basis is not None:
             self.backend.basis.slip = 0.0  # what the start left there says nothing about the basis
-        self.backend.turn(record.gain * scale, 0.0 if fresh else record.rhos[-1] / record.rhos[-2])
+        self.backend.turn(record.gain * self.M_scale, 0.0 if fresh else record.rhos[-1] / record.rhos[-2])
 
-    def _learn_scale(self, M_scale: float) -> None:
+    def _learn_scale(self) -> None:
         """Scale the direction by the size of A, so that pᴴA p is near 1 and cannot underflow."""
         record = self.record
         gain = power_of_two(math.sqrt(abs(record.drops[0] / record.rhos[0])))
         if not 2.0**-20 < gain < 2.0**20:
-            limits = np.finfo(self.system.dtype)
-            record.gain = gain if float(limits.tiny) < gain * M_scale < float(limits.max) else 1.0
+            _, tiny, huge = limits(self.system.dtype)
+            record.gain = gain if tiny < gain * self.M_scale < huge else 1.0
 
     def _break_down(self, curvature: complex) -> None:
         rho = self.record.rhos[-1]
@@ -130,8 +127,9 @@ class ConjugateColumn(Column):
             self._close_segment()
         if not record.rhos or norm * self.eps**0.5 > record.b_norm or record.unit * self.eps**0.5 > record.b_norm:
             # What was learnt around a far-off start is all rounding at the size of the solution.
-            record.unit = max(power_of_two(norm), float(np.finfo(self.system.dtype).tiny)) if norm else 1.0
+            record.unit = max(power_of_two(norm), limits(self.system.dtype).tiny) if norm else 1.0
             record.rhos, record.drops, record.restarts, record.segments, record.gain = [0.0], [], [], [], 1.0
+            record.each_step = []
             record.M_unit = self.system.M_unit
         else:
             record.restarts.append((len(record.drops), record.rhos[-1]))
@@ -163,8 +161,8 @@ class ConjugateColumn(Column):
             # No coefficient shows the deflated eigenvalues, but the error along them follows from the residual.
             S = record.basis.S[: record.inherited, :]
             lengths = system.space.sum(self.backend.inner(S, gap))
-            error = self.backend.plus_combination(namespace(gap).zeros_like(gap), lengths, S)
-            record.missed = float(np.linalg.norm(lengths.astype(complex))), system.space.norm(error)
+            error = self.backend.plus_combination(zeros_like(gap), lengths, S)
+            record.missed = math.hypot(*abs(lengths).tolist()), system.space.norm(error)
         gap -= self.backend.r
         size = system.space.norm(gap)
         record.gap, record.gap_M = size * record.unit, size
@@ -173,7 +171,7 @@ class ConjugateColumn(Column):
         if self.backend.cheap_M or record.gap > 1e-3 * record.norms[-1]:
             gap *= 1 / size
             weight = system.space.dot(gap, system.conform(system.M.apply_vector(gap), gap, "M"))
-            record.gap_M *= math.sqrt(abs(weight) * record.M_unit / system.M_unit)
+            record.gap_M *= math.sqrt(abs(weight) * self.M_scale)
         else:  # too small to be worth a costly product: allow ten times the weight that M gives the residual
             record.gap_M *= 10 * math.sqrt(abs(record.rhos[-1])) * record.unit / record.norms[-1]
 

@@ -1,7 +1,8 @@
 """What a solve keeps: enough to form every belief, and to go on."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class Record:
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Segment:
     """A sum of consecutive steps. It is an observation too: A·steps = before − after."""
 
@@ -49,16 +50,16 @@ class Segment:
     length: int
 
     def joined(self, later: Self) -> Self:
-        restarted = self.after is not later.before
-        before = self.before - self.after + later.before if restarted else self.before
-        return replace(later, steps=self.steps + later.steps, before=before, length=self.length + later.length)
+        before = self.before if self.after is later.before else self.before - self.after + later.before  # a restart
+        return type(self)(self.steps + later.steps, before, later.after, self.length + later.length)
 
 
 def thinned(segments: list[Segment], count: int) -> list[Segment]:
     """Join the shortest neighbours until `count` segments are left."""
     segments = list(segments) if count else []
     while len(segments) > count:
-        i = min(range(len(segments) - 1), key=lambda i: segments[i].length + segments[i + 1].length)
+        lengths = [first.length + second.length for first, second in pairwise(segments)]
+        i = lengths.index(min(lengths))
         segments[i : i + 2] = [segments[i].joined(segments[i + 1])]
     return segments
 
@@ -72,6 +73,7 @@ class Memory:
     stride: int  # the shortest segment
     growth: float  # a new segment's length, as a share of the steps so far
     basis: int = 0  # the most directions that are kept whole and reorthogonalised against
+    every_step: bool = False  # whether each step is kept, with no reorthogonalisation
 
     def segment_length(self, start: int) -> int:
         return max(self.stride, int(self.growth * start))
@@ -108,6 +110,7 @@ class ConjugateRecord(Record):
     gap_M: float = 0.0  # `gap` in the norm of M, over `unit`
     missed: tuple[float, float] = (0.0, 0.0)  # the energy and l2 error along an inherited basis, over `unit`
     segments: list[Segment] = field(default_factory=list)
+    each_step: list[tuple[complex, Array, Array]] = field(default_factory=list)  # its length, p and A p
     checkpoint: Array = None  # the residual where the open segment began
     open_length: int = 0
     steps: Array = None  # the open segment
@@ -122,11 +125,11 @@ class ConjugateRecord(Record):
     error_per_residual: tuple[float, float] | None = None  # energy and l2, as an earlier solve found them
     ahead: "ConjugateRecord | None" = None  # the same run, some steps later
 
+    @np.errstate(over="ignore", invalid="ignore")
     def estimate(self) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            x = self.steps * self.unit
-            if self.base is not None:
-                x += self.base
+        x = self.steps * self.unit
+        if self.base is not None:
+            x += self.base
         return x
 
     def all_segments(self) -> list[Segment]:
@@ -136,6 +139,9 @@ class ConjugateRecord(Record):
 
     def scaled_observations(self) -> tuple[Array, Array]:
         """Return the observations over `unit`."""
+        if self.memory.every_step:
+            S = stack([p * length for length, p, _ in self.each_step], self.b)
+            return S, stack([q * length for length, _, q in self.each_step], self.b)
         count = 0 if self.basis is None else min(self.basis.S.shape[0] - self.inherited, self.memory.pairs)
         segments, covered = self.all_segments(), self.basis_steps
         while segments and segments[0].length <= covered:

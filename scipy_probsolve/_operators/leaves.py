@@ -133,7 +133,8 @@ class Sparse(Operator):
         return np.asarray(self.matrix @ X)
 
     def apply_vector(self, x: Array) -> Array:
-        return (self.matrix @ x).reshape(-1)
+        product = self.matrix @ x
+        return product if product.ndim else product[None]  # COO gives a scalar for one row
 
     def _adjoint(self) -> Operator:
         return Sparse(self.matrix.T.conj(copy=False))
@@ -373,7 +374,7 @@ class Opaque(Operator):
         probe = source.matvec(beside(like, np.zeros(columns, np.float32))) if self.probed else source
         dtype = numpy_dtype(probe if hasattr(probe, "dtype") else np.asarray(probe))
         super().__init__(dtype, (columns, rows) if adjoint else (rows, columns))
-        self.source, self.name, self.is_adjoint = source, name, adjoint
+        self.source, self.name, self.is_adjoint, self.vector_shape = source, name, adjoint, self.shape[:1]
         self.vector_product: Any = getattr(source, "rmatvec" if adjoint else "matvec", None)
         self.matrix_product = getattr(source, "rmatmat" if adjoint else "matmat", None)
         if self.vector_product is None:
@@ -381,9 +382,9 @@ class Opaque(Operator):
 
     def apply_vector(self, x: Array) -> Array:
         y = self.vector_product(x)
-        if isinstance(x, np.ndarray):
+        if type(y) is not type(x) and isinstance(x, np.ndarray):
             y = np.asarray(y)
-        if y.shape == self.shape[:1]:
+        if y.shape == self.vector_shape:
             return y
         if np.prod(y.shape) != self.shape[0]:
             raise ValueError(f"{self.name} has shape {self.shape} but returned a product of shape {tuple(y.shape)}")

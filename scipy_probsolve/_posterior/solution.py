@@ -81,10 +81,9 @@ class ErrorModel:
         energy = noise * math.sqrt(np.median(leg.lengths) + 1 / leg.ritz_range()[0] / self.space.size)
         drops, start, softest = np.abs(self.record.drops), 0, 0.0
         segments = self.record.all_segments()
-        for i, segment in enumerate(segments):
-            if i % max(1, len(segments) // 8) == 0:
-                removed = drops[start : start + segment.length].sum()
-                softest = max(softest, self.space.norm(segment.steps) / math.sqrt(removed))
+        for segment in segments:
+            removed = drops[start : start + segment.length].sum()
+            softest = max(softest, self.space.norm(segment.steps) / math.sqrt(removed))
             start += segment.length
         return energy, energy * softest
 

@@ -20,7 +20,7 @@ from .options import Options, count, reject_unknown
 from .problem import Problem, check_problem
 from .run import Result, Run, stopping_rule
 
-EVERY_STEP = Memory(pairs=sys.maxsize, segments=sys.maxsize, stride=1, growth=0.0)
+EVERY_STEP = replace(FEW, pairs=sys.maxsize, every_step=True)
 REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 
 

@@ -1,5 +1,6 @@
 """NumPy vectors, with fused and threaded Numba kernels."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from ..base import Backend
 from ..fused import FusedBackend
 from ..system import System
 from . import kernels, storage
-from .kernels import ADVANCE, PRODUCT, TURN, External, Rows, point, run
+from .kernels import ADVANCE, PRODUCT, TURN, External, Rows, point
 from .team import Team
 
 EXTERNAL = External()
@@ -39,7 +40,9 @@ class CompiledBackend(FusedBackend):
         self.addresses = np.zeros(kernels.VECTORS, np.int64)  # of arrays that this object keeps alive
         self.own_q: Array = None
         self.square = self.earlier_square = 1.0
-        self.may_convert = isinstance(system.A, Sparse) and "fastest" not in system.cache
+        self.products, self.convert_from = 0, math.inf
+        if isinstance(system.A, Sparse):
+            self.convert_from = max(4, ENTRIES_THAT_REPAY_CONVERSION / max(team.entries, 1)) - system.cache.get("products", 0)
         if self.cheap_M and system.M is not None:
             point(self.addresses, kernels.M, system.M.values)
 
@@ -59,13 +62,13 @@ class CompiledBackend(FusedBackend):
 
     def rest(self) -> None:
         self.team.dismiss()
+        if self.products:  # a later solve with the same matrix goes on counting
+            self.system.cache["products"] = self.system.cache.get("products", 0) + self.products
+            self.products, self.convert_from = 0, self.convert_from - self.products
 
     def _run(self, phases: int, step: complex, gain: complex, beta: complex, addresses: np.ndarray) -> Any:
         team = self.team
-        zero = team.zero  # gives each coefficient the one type that the kernel is compiled for
-        return run(
-            phases, step + zero, gain + zero, beta + zero, addresses, team.board, team.bounds, team.scalars, team.matrix
-        )
+        return team.run(phases, step, gain, beta, addresses, team.board, team.bounds, team.scalars, team.matrix)
 
     def run_turn(self, step: complex, gain: float, beta: complex, z: Array) -> None:
         addresses = self.addresses
@@ -87,7 +90,8 @@ class CompiledBackend(FusedBackend):
 
     def observe(self) -> complex:
         team = self.team
-        if self.may_convert:
+        self.products += 1
+        if self.products >= self.convert_from:
             self._consider_converting()
         if team.threads > 1:
             team.gather(self.addresses)
@@ -106,15 +110,14 @@ class CompiledBackend(FusedBackend):
     def _consider_converting(self) -> None:
         """Convert once the solve looks long: it has had a few steps, and they converge slowly or are many."""
         cache, team, matrix = self.system.cache, self.team, self.system.A.matrix
-        products = cache["products"] = cache.get("products", 0) + 1
         if "fastest" not in cache:
-            looks_long = products > 3 and self.step_limit > 24 and abs(self.square) > abs(self.earlier_square) / 4
-            if not (looks_long or products > 32) or products * team.entries < ENTRIES_THAT_REPAY_CONVERSION:
+            is_slow = self.step_limit > 24 and abs(self.square) > abs(self.earlier_square) / 4
+            if not is_slow and self.products + cache.get("products", 0) <= 32:
                 return
             team.dismiss()
             is_copy = matrix is not self.system.sources[0] or cache["own"] is EXTERNAL
             rows = storage.compressed_rows(matrix.tocsr()) if cache["own"] is EXTERNAL else cache["own"]
             cache["fastest"] = storage.fastest_form(rows, team, is_copy)
-        self.may_convert = False
+        self.convert_from = math.inf
         if team.matrix is not cache["fastest"]:
             team.use(cache["fastest"])

@@ -34,7 +34,7 @@ SLICE = 4
 class External(NamedTuple):
     """No matrix: the caller has put the product in q."""
 
-    unused: int = 0
+    unused: tuple[int] = (0,)
 
 
 class Rows(NamedTuple):

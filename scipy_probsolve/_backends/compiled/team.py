@@ -19,6 +19,7 @@ from . import kernels
 ENTRIES_PER_CHUNK = 16_000
 MOST_CHUNKS = 128
 ENTRIES_THAT_REPAY_A_THREAD = 1_500_000
+_compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
 
 def thread_limit() -> int:
@@ -61,6 +62,13 @@ class Team:
     def use(self, matrix: Any) -> None:
         self.dismiss()
         self.matrix = matrix
+        # Numba would work out the types of all these arrays at each call, which takes as long as a small product.
+        kinds = [(part.dtype, part.flags.writeable) if isinstance(part, np.ndarray) else len(part) for part in matrix]
+        key = (type(matrix), self.scalars.dtype, *kinds)
+        if key not in _compiled:
+            arguments = (0, self.zero, self.zero, self.zero, self.board, self.board, self.bounds, self.scalars, matrix)
+            _compiled[key] = kernels.run.compile(tuple(map(numba.typeof, arguments)))
+        self.run = _compiled[key]
 
     def gather(self, addresses: np.ndarray) -> None:
         """Note an iteration, and start helpers once the work would repay them or after they have left."""
@@ -71,10 +79,9 @@ class Team:
         if self.helpers and not self.helpers[0].is_alive():
             self.dismiss()
         arguments = (self.zero, self.zero, self.zero, addresses, self.board, self.bounds, self.scalars, self.matrix)
-        kernels.run(0, *arguments)  # compiles here, not in a helper
         self.board[kernels.THREADS] = wanted
         for thread in range(len(self.helpers) + 1, wanted):
-            self.helpers.append(threading.Thread(target=kernels.run, args=(kernels.ASSIST * thread, *arguments)))
+            self.helpers.append(threading.Thread(target=self.run, name="scipy_probsolve", args=(kernels.ASSIST * thread, *arguments)))
             self.helpers[-1].start()
 
     def dismiss(self) -> None:
