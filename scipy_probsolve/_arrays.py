@@ -101,11 +101,6 @@ def matmul(left: Array, right: Array) -> Array:
     return left @ right
 
 
-def combine(coefficients: np.ndarray, rows: Array) -> Array:
-    """Form linear combinations of `rows`, in their precision, from coefficients on the host."""
-    return beside(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
-
-
 def stack(vectors: Sequence[Array], like: Array) -> Array:
     """Stack vectors as rows; there may be none."""
     xp = namespace(like)

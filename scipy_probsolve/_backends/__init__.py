@@ -10,7 +10,8 @@ from array_api_compat import is_cupy_array
 from .._arrays import Array
 from .._operators.leaves import Explicit, Sparse
 from .base import Backend
-from .blas import BlasBackend, DenseBackend
+from .blas import BlasBackend
+from .dense import DenseBackend, DenseMatrix
 from .space import BLAS_CHUNK
 from .system import System
 
@@ -28,12 +29,12 @@ def choose_backend(system: System, like: Array, step_limit: int, columns: int = 
 
             return partial(CudaBackend, system)
         return partial(Backend, system)
-    if isinstance(system.A, Explicit) and system.space.size:
+    if isinstance(system.A, DenseMatrix):
         return partial(DenseBackend, system)
     if _numba_repays(system, step_limit, columns):
         from .compiled import compiled_backends
 
-        return compiled_backends(system, step_limit * columns)
+        return compiled_backends(system)
     return partial(BlasBackend, system)
 
 
@@ -47,8 +48,9 @@ def _numba_repays(system: System, step_limit: int, columns: int) -> bool:
 
 
 def count_work(system: System, steps: int) -> None:
-    """Add finished steps to this process's tally, so that many small solves come to load Numba too."""
+    """Count finished steps, so that many short solves come to convert their matrix and to load Numba too."""
     global _uncompiled_entries
+    system.cache["steps"] = system.cache.get("steps", 0) + steps
     if system.on_host and not isinstance(system.A, Explicit):
         _uncompiled_entries += _entries_per_step(system) * steps
 

@@ -3,9 +3,7 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from .._arrays import Array, combine, conj, copy_of, namespace, zeros_like
+from .._arrays import Array, copy_of, namespace, zeros_like
 from .._operators import Diagonal
 from .basis import Basis
 from .space import local_dot
@@ -41,6 +39,9 @@ class Backend:
         self.r = copy_of(r)
         self.p, self.s = (zeros_like(r), zeros_like(r)) if p is None else (copy_of(p), copy_of(s))
 
+    def expect(self, steps: float) -> None:
+        """Hear that the matrix is likely to be used for this many more steps, and convert it if that pays."""
+
     def flush(self) -> None:
         """Finish deferred work, so that p and s can be read."""
 
@@ -52,10 +53,6 @@ class Backend:
         self.flush()
         steps, self.s = self.s, zeros_like(self.s)
         return steps
-
-    def product(self, v: Array) -> Array:
-        """Return A v by the caller's own matrix."""
-        return self.system.times(v)
 
     def observe(self) -> complex:
         """Set q = A p and return pᴴq."""
@@ -90,21 +87,23 @@ class Backend:
             if not self.at_hand:
                 square, rho = self.total(square, rho)
             return square.real, rho
-        overlaps = self.inner(basis.Y, z)
+        overlaps = system.space.inner(basis.Y, z)
         if not self.at_hand:
             xp = namespace(overlaps)
             sums = system.space.sum(xp.concat([xp.stack([square, rho]), overlaps]))
             square, rho, overlaps = sums[0].item(), sums[1].item(), sums[2:]
-        self.z = self.plus_combination(z, overlaps * -basis.sign, basis.S)
+        along = system.space.combine(overlaps, basis.S)
+        self.z = z - along if basis.sign > 0 else z + along
         basis.latest_square = square.real
         return square.real, rho
 
     def _orthogonalise(self, basis: Basis) -> Any:
         """Step along the basis. Rounding leaves a part of r there, which no projected direction can remove."""
-        lengths = basis.sign * self.system.space.sum(self.inner(basis.S, self.r))
-        basis.slip = math.hypot(*np.abs(lengths).tolist())
-        self.s[...] = self.plus_combination(self.s, lengths, basis.S)
-        self.r[...] = self.plus_combination(self.r, -lengths, basis.Y)
+        space = self.system.space
+        lengths = basis.sign * space.gram(basis.S, self.r)
+        basis.slip = math.hypot(*abs(lengths).tolist())
+        self.s += space.combine(lengths, basis.S)
+        self.r -= space.combine(lengths, basis.Y)
         return self.dot(self.r, self.r)
 
     def turn(self, gain: float, beta: complex) -> None:
@@ -119,10 +118,3 @@ class Backend:
         return self.dot(self.r, self.r)
 
     dot = staticmethod(local_dot)
-
-    def inner(self, rows: Array, v: Array) -> Array:
-        """Return the local inner products of the rows with v."""
-        return conj(rows @ conj(v))
-
-    def plus_combination(self, v: Array, coefficients: np.ndarray, rows: Array) -> Array:
-        return v + combine(coefficients, rows)

@@ -10,14 +10,14 @@ import numpy as np
 
 from .._arrays import Array
 from .._operators.leaves import DeviceSparse
-from .blas import SYMMETRY_ULPS
+from .dense import SYMMETRY_ULPS
 from .fused import FusedBackend
 from .system import System
 
 BLOCK = 256
 BLOCKS_PER_PROCESSOR = 8
 ENTRIES_PER_LANE = 3  # of a row; with fewer, lanes idle
-CONVERT_AFTER = 24  # products; about what the conversion to diagonals costs
+STEPS_THAT_REPAY_CONVERSION = 50
 NULL = np.uint64(0)
 C_TYPES = {"f": "float", "d": "double", "F": "complex<float>", "D": "complex<double>"}
 
@@ -75,14 +75,16 @@ class CudaBackend(FusedBackend):
         self.launch("dot", self.p, self.q, self.sums_address)
         return self.read_sums()[0]
 
+    def expect(self, steps: float) -> None:
+        large = self.csr is not None and self.csr.nnz > 2**21  # smaller ones wait on the host, not on memory
+        if large and steps > STEPS_THAT_REPAY_CONVERSION and "bands" not in self.system.cache:
+            self.system.cache["bands"] = self.upper_bands(self.csr)
+
     def observe(self) -> complex:
         self.flush()
         if self.csr is None:
             return super().observe()
         cache, csr, self.q = self.system.cache, self.csr, self.own_q
-        cache["products"] = cache.get("products", 0) + 1
-        if cache["products"] == CONVERT_AFTER and csr.nnz > 2**21:  # smaller ones wait on the host, not on memory
-            cache["bands"] = self.upper_bands(csr)
         if bands := cache.get("bands"):
             self.launch("banded_product", *bands, self.p, self.q, self.sums_address)
         else:

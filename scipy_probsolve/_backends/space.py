@@ -69,10 +69,18 @@ class Space:
     def dot(self, u: Array, v: Array) -> complex:
         return self.total(local_dot(u, v))[0]
 
+    def inner(self, left: Array, right: Array) -> Array:
+        """Return this process's share of the inner products of the rows of `left` with a vector, or with rows."""
+        return conj(left @ conj(right if right.ndim == 1 else right.T))
+
     def gram(self, left: Array, right: Array) -> np.ndarray:
-        """Return the inner products of the rows of `left` with the rows of `right`."""
-        products = self.sum(conj(left) @ right.T)
-        return products.astype(np.result_type(products, float))
+        """Return those inner products whole, on the host and in double precision."""
+        products = self.sum(self.inner(left, right))
+        return products.astype(np.result_type(products, float), copy=False)
+
+    def combine(self, coefficients: np.ndarray, rows: Array) -> Array:
+        """Form linear combinations of `rows`, in their precision, from coefficients on the host."""
+        return beside(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
 
     def norm(self, v: Array) -> float:
         """Return the 2-norm, also where its square would overflow or underflow."""

@@ -5,6 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from .._operators import LowRankUpdate, Operator, Projected
+from .._operators.low_rank import join_columns
 
 
 class Contradiction(ValueError):
@@ -33,9 +34,10 @@ def condition(mean: Operator, W: Operator, S: np.ndarray, Y: np.ndarray, symmetr
         fresh -= W.observed @ (W.along.T @ fresh)
         if symmetric and W.observed.size:
             mismatch = W.observed.T @ surprise
-            allowed = _norms(W.observed)[:, None] * sizes + _norms(mean.apply(W.observed))[:, None] * _norms(S)
-            if np.any(abs(mismatch) > rounding * allowed):
-                _contradiction("they are not symmetric with earlier ones")
+            if np.any(abs(mismatch) > rounding * np.sqrt(np.einsum('ij,ij->j', W.observed, W.observed))[:, None] * sizes):  # the full test costs O(N M²)
+                allowed = _norms(W.observed)[:, None] * sizes + _norms(mean.apply(W.observed))[:, None] * _norms(S)
+                if np.any(abs(mismatch) > rounding * allowed):
+                    _contradiction("they are not symmetric with earlier ones")
             surprise = surprise - W.along @ mismatch
     weighted = W.apply(fresh)
     gram = fresh.T @ weighted
@@ -64,12 +66,12 @@ def condition(mean: Operator, W: Operator, S: np.ndarray, Y: np.ndarray, symmetr
         seen = Q.T @ surprise
         agreed = np.tril(seen) + np.tril(seen, -1).T
         half = surprise + B @ (agreed / 2 - seen)
-        mean = LowRankUpdate(mean, np.hstack([half, B]), np.hstack([B, half]))
+        mean = LowRankUpdate(mean, join_columns(half, B), join_columns(B, half))
     else:
         mean = LowRankUpdate(mean, surprise, B)
     expanded = LowRankUpdate(W, B, weights=-np.ones(B.shape[1]))
     if isinstance(W, Projected):
-        return mean, Projected(expanded, W.prior, np.hstack([W.along, B]), np.hstack([W.observed, Q]))
+        return mean, Projected(expanded, W.prior, join_columns(W.along, B), join_columns(W.observed, Q))
     return mean, Projected(expanded, W, B, Q)
 
 

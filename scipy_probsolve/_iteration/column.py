@@ -45,9 +45,6 @@ class Column(ABC):
     def compare(self, residual: Array) -> None:
         """Record how far the recursive residual is from the true `residual`."""
 
-    def product(self, x: Array) -> Array:
-        return self.system.times(x)
-
     def rest(self) -> None:  # noqa: B027 - most solvers hold nothing
         """Release what only a running iteration needs."""
 
@@ -66,7 +63,7 @@ class Column(ABC):
     def true_residual(self, x: Array) -> tuple[Array, float]:
         self.record.matvecs += 1
         with np.errstate(over="ignore", invalid="ignore"):
-            residual = self.record.b - self.product(x)
+            residual = self.record.b - self.system.times(x)
         return residual, self.system.space.norm(residual)
 
     def start(self, x0: Array, known: tuple[Array, float] | None = None) -> None:

@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from .._arrays import Array, copy_of, limits, power_of_two, stack, zeros_like
+from .._arrays import Array, copy_of, limits, power_of_two, stack
 from .._backends import count_work
 from .._backends.base import Backend
 from .._backends.basis import CLEAN_EVERY, Basis
 from . import diagnosis
 from .column import Column
-from .record import ConjugateRecord, Pairs, Segment, thinned
+from .record import FEW, ConjugateRecord, Pairs, Segment, thinned
 from .rules import ResidualRule, Rule
 
 SHORT_SOLVE = 20  # steps; in fewer, one more product with a costly M would show in the time
@@ -21,7 +21,7 @@ class ConjugateColumn(Column):
     def __init__(self, backend: Backend, record: ConjugateRecord, rule: Rule, maxiter: int | None) -> None:
         """Take a new record, to `start`, or a finished one, to `proceed` from. A finished one is not changed."""
         super().__init__(backend.system, _detached(record) if record.norms else record, rule, maxiter)
-        self.backend, self.skip_below, self.first_step = backend, -1.0, max(record.iterations, 0)
+        self.backend, self.skip_below, self.counted = backend, -1.0, max(record.iterations, 0)
         self.keeping, self.every_step = False, record.memory.every_step
         self.M_scale = record.M_unit / self.system.M_unit  # from the backend's M to the record's
         if record.projecting and (record.basis is not None or record.memory.basis):
@@ -68,9 +68,10 @@ class ConjugateColumn(Column):
                 self._learn_scale()
             backend.turn(record.gain * self.M_scale, 0.0 if conjugated else rhos[-1] / rhos[-2] * (record.gain / gain))
         record.open_length += 1
+        norm = record.unit * math.sqrt(square)
         if record.open_length >= self.segment_length:
             self._close_segment()
-        norm = record.unit * math.sqrt(square)
+            self._forecast(norm)
         if backend.basis is not None and not conjugated and self._projection_fails(backend.basis, norm):
             self._forget_basis(norm)
         else:
@@ -99,6 +100,16 @@ class ConjugateColumn(Column):
         if self.backend.basis is not None:
             self.backend.basis.slip = 0.0  # what the start left there says nothing about the basis
         self.backend.turn(record.gain * self.M_scale, 0.0 if fresh else record.rhos[-1] / record.rhos[-2])
+
+    def _forecast(self, norm: float) -> None:
+        """Tell the backend how long the solve will go on at the rate of its second half."""
+        norms = self.record.norms
+        if len(norms) < FEW.stride or not self.alarm < norm < math.inf:
+            return
+        half = len(norms) // 2
+        rate = math.log(max(norms[half] / norm, 1.001)) / (len(norms) - half)
+        needed = math.log(norm / self.alarm) / rate if self.alarm else math.inf
+        self.backend.expect(min(needed, self.limit - len(norms)) + self.system.cache.get("steps", 0))
 
     def _learn_scale(self) -> None:
         """Scale the direction by the size of A, so that pᴴA p is near 1 and cannot underflow."""
@@ -151,18 +162,14 @@ class ConjugateColumn(Column):
         if short and not self.backend.cheap_M:
             self.deadline = min(self.deadline, SHORT_SOLVE)
 
-    def product(self, x: Array) -> Array:
-        return self.backend.product(x)
-
     def compare(self, residual: Array) -> None:
         record, system = self.record, self.system
         gap = residual * (1 / record.unit)
         if record.inherited and record.basis is not None:
             # No coefficient shows the deflated eigenvalues, but the error along them follows from the residual.
             S = record.basis.S[: record.inherited, :]
-            lengths = system.space.sum(self.backend.inner(S, gap))
-            error = self.backend.plus_combination(zeros_like(gap), lengths, S)
-            record.missed = math.hypot(*abs(lengths).tolist()), system.space.norm(error)
+            lengths = system.space.gram(S, gap)
+            record.missed = math.hypot(*abs(lengths).tolist()), system.space.norm(system.space.combine(lengths, S))
         gap -= self.backend.r
         size = system.space.norm(gap)
         record.gap, record.gap_M = size * record.unit, size
@@ -181,7 +188,6 @@ class ConjugateColumn(Column):
 
     def conclude(self, lookahead: int) -> None:
         record = self.record
-        count_work(self.system, record.iterations - self.first_step)
         if record.info is not None and record.info < 0:
             self._keep_finite()
         elif lookahead and record.norms[-1] > record.floor and not record.doubt:
@@ -301,6 +307,8 @@ class ConjugateColumn(Column):
             record.basis = Pairs(basis.S, basis.Y, basis.sign)
 
     def rest(self) -> None:
+        count_work(self.system, self.record.iterations - self.counted)
+        self.counted = self.record.iterations
         self.backend.rest()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, all_finite, combine, conj, namespace
+from .._arrays import Array, all_finite, copy_of, namespace
 from .._backends.basis import Basis, whitening
 from .._backends.system import System
 from .column import Column
@@ -23,13 +23,36 @@ def _rows_times(system: System, name: str, rows: Array) -> Array:
     return system.conform(getattr(system, name).apply_transposed(rows.T), rows, name)
 
 
-def with_shared_product(columns: Sequence[ConjugateColumn]) -> None:
-    """Step separate recurrences that share one ``matmat``."""
-    directions = [column.act() for column in columns]
-    xp = namespace(directions[0])
-    products = xp.asarray(_rows_times(columns[0].system, "A", xp.stack(directions)), copy=True)
-    for i, column in enumerate(columns):
-        column.step(products[i, :])
+class SharedProduct:
+    """Separate recurrences that share one ``matmat``."""
+
+    BLOCK_ENTRIES = 2**15  # transposed at a time, so that the strided side stays in cache
+
+    def __init__(self) -> None:
+        self.directions: Array = None
+        self.products: Array = None
+
+    def __call__(self, columns: Sequence[ConjugateColumn]) -> None:
+        system, directions = columns[0].system, [column.act() for column in columns]
+        if system.on_host:
+            products = self._on_host(system, directions)
+        else:
+            products = _rows_times(system, "A", namespace(directions[0]).stack(directions))
+        for i, column in enumerate(columns):
+            column.step(products[i, :] if system.on_host else copy_of(products[i, :]))
+
+    def _on_host(self, system: System, directions: list[Array]) -> Array:
+        n, k = len(directions[0]), len(directions)
+        if self.products is None or len(self.products) != k:
+            self.directions, self.products = np.empty((n, k), system.dtype), np.empty((k, n), system.dtype)
+        rows = max(1, self.BLOCK_ENTRIES // k)
+        blocks = [slice(start, start + rows) for start in range(0, n, rows)]
+        for block in blocks:
+            self.directions[block] = np.array([direction[block] for direction in directions]).T
+        product = system.conform(system.A.apply(self.directions), self.directions, "A")
+        for block in blocks:
+            self.products[:, block] = product[block].T
+        return self.products
 
 
 class Block:
@@ -40,6 +63,7 @@ class Block:
 
     def __init__(self, system: System, basis: Basis) -> None:
         self.system, self.basis, self.active = system, basis, True
+        self.separately, self.steps = SharedProduct(), 0
         self.eps = float(np.finfo(system.dtype).eps)
 
     def __call__(self, columns: Sequence[ConjugateColumn]) -> None:
@@ -48,10 +72,11 @@ class Block:
             for column in columns:
                 column.keeping = False
         if not self.active and (running := [column for column in columns if column.record.info is None]):
-            with_shared_product(running)
+            self.separately(running)
 
     def _conjugated(self, rows: Array) -> Array:
-        return rows - (rows @ conj(self.basis.Y).T * self.basis.sign) @ self.basis.S
+        space, basis = self.system.space, self.basis
+        return rows - space.combine(basis.sign * space.gram(basis.Y, rows).T, basis.S)
 
     def _step(self, columns: Sequence[ConjugateColumn]) -> bool:
         system, basis, space = self.system, self.basis, self.system.space
@@ -63,7 +88,7 @@ class Block:
         if not all_finite(S):
             return False
         # Orthonormal before the product: near-dependent columns would otherwise amplify its rounding.
-        S = self._conjugated(combine(whitening(space.gram(S, S), 100 * self.eps), S))
+        S = self._conjugated(space.combine(whitening(space.gram(S, S), 100 * self.eps), S))
         Y = _rows_times(system, "A", S)
         for column in columns[: S.shape[0]]:
             column.record.matvecs += 1
@@ -75,13 +100,16 @@ class Block:
         T = whitening(basis.sign * gram, self.eps)
         if len(T) < len(gram):
             return False
-        basis.extend(combine(T, S), combine(T, Y))
+        basis.extend(space.combine(T, S), space.combine(T, Y))
 
         R = xp.stack([column.backend.r for column in columns])
-        lengths = R @ conj(basis.S).T * basis.sign  # along the whole basis, which undoes earlier rounding
-        steps, R = lengths @ basis.S, R - lengths @ basis.Y
+        # Now and then the step is along the whole basis, which undoes earlier rounding.
+        self.steps += 1
+        span = slice(0 if self.steps % 4 == 1 else basis.size - len(T), basis.size)
+        lengths = basis.sign * space.gram(basis.S[span, :], R).T
+        steps, R = space.combine(lengths, basis.S[span, :]), R - space.combine(lengths, basis.Y[span, :])
         Z = self._conjugated(R if system.M is None else _rows_times(system, "M", R))
-        sums = space.sum(xp.stack([xp.vecdot(lengths, lengths), xp.vecdot(R, R), xp.vecdot(R, Z)]))
+        sums = np.vstack([np.vecdot(lengths, lengths), space.sum(xp.stack([xp.vecdot(R, R), xp.vecdot(R, Z)]))])
         for i, (column, (drop, square, rho)) in enumerate(zip(columns, sums.T.tolist(), strict=True)):
             column.join_block(basis, steps[i, :], R[i, :], Z[i, :])
             column.infer(basis.sign * drop.real, square.real, rho, conjugated=True)

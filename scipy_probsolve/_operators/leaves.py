@@ -401,7 +401,7 @@ class Opaque(Operator):
                 Y = xp.reshape(xp.asarray(self.matrix_product(X)), (self.shape[0], X.shape[1]))
                 if X.shape[1] == 1:
                     return copy_of(Y)
-                if bool(xp.any(Y[:, 0] != Y[:, -1])):
+                if bool(Y[Y.shape[0] // 2, 0] != Y[Y.shape[0] // 2, -1]) or bool(xp.any(Y[:, 0] != Y[:, -1])):
                     return Y
             except (ValueError, TypeError, IndexError, AssertionError):
                 self.matrix_product = None

@@ -49,11 +49,10 @@ class LowRankUpdate(Operator):
                 f"left {tuple(left.shape)}, right {tuple(right.shape)} and weights {weights.shape} "
                 f"do not fit each other and a base of shape {base.shape}"
             )
-        xp = namespace(left)
         if isinstance(base, LowRankUpdate):
             hermitian = hermitian and base.right is base.left
-            left = xp.concat([base.left, left], axis=1)
-            right = left if hermitian else xp.concat([base.right, right], axis=1)
+            left = join_columns(base.left, left)
+            right = left if hermitian else join_columns(base.right, right)
             base, weights = base.base, np.concatenate([base.weights, weights])
         dtype = floating(base.dtype, numpy_dtype(left), numpy_dtype(right))
         super().__init__(dtype, base.shape, left if is_device_array(left) else None)
@@ -167,6 +166,11 @@ def with_root(cov: Any, make_root: Callable[[], Operator]) -> Operator:
 def plus_outer(cov: Operator, u: Array) -> Operator:
     """Return the covariance ``cov + u uᴴ``."""
     return with_root(LowRankUpdate(cov, u), lambda: SideBySide(cov.root(), Explicit(u[:, None])))
+
+
+def join_columns(*blocks: Array) -> Array:
+    """Put blocks side by side, each column contiguous: that is the fastest to copy and to multiply."""
+    return namespace(blocks[0]).concat([block.T for block in blocks]).T
 
 
 def _columns(factor: Array) -> Array:

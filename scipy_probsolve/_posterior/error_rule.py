@@ -16,6 +16,7 @@ from .solution import ErrorModel
 # The test is repeated until it passes, which picks the moments when the estimate is too low. Asking for
 # this much at each look leaves about 95% at the stop.
 CONFIDENCE_PER_LOOK = 0.99
+FIRST_LOOK = 10  # steps, unless the residual falls under xtol before
 
 
 class ErrorRule:
@@ -37,9 +38,9 @@ class ErrorRule:
                 raise ValueError("quantity contains NaN or infinity")
 
     def allowance(self, column: Column, norm: float) -> float:
+        if not column.record.iterations and norm > self.xtol * column.record.b_norm:
+            return 0.0
         record = column.snapshot(copy=False)
-        if not record.iterations and record.norms[-1] > 100 * column.eps * record.b_norm:
-            return 0.0  # a belief from no step is too vague to stop on
         model = error_model(record, self.space, expect_rounding=False)
         if self.W is None:
             size, error = self.space.norm(model.x), model.l2
@@ -61,8 +62,10 @@ class ErrorRule:
         return math.hypot(math.sqrt(spread) * self.mean_gain, *parts)
 
     def next_review(self, column: Column, aim: float) -> tuple[float, float]:
-        """Look again after half the steps that seem to be needed, so that a solve looks only a dozen times."""
+        """Look again after most of the steps that seem to be needed, so that a solve looks only a few times."""
         norms, steps = column.record.norms, column.record.iterations
-        rate = math.log(max(norms[0] / norms[-1], 2.0)) / max(steps, 1)
-        needed = math.log(norms[-1] / aim) / rate if 0 < aim < math.inf else steps
-        return aim / 2, steps + max(1, steps // 16, int(min(needed / 2, steps)))
+        if not steps:
+            return self.xtol * column.record.b_norm, FIRST_LOOK
+        rate = math.log(max(norms[0] / norms[-1], 2.0)) / steps
+        needed = math.log(norms[-1] / aim) / rate if 0 < aim < math.inf else math.inf
+        return aim / 2, steps + max(1, steps // 12, int(min(0.6 * needed, 2 * steps)))

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from .._arrays import Array, combine, epsilon, namespace
+from .._arrays import Array, epsilon, namespace
 from .._backends.basis import whitening
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
@@ -23,7 +23,7 @@ class MatrixBeliefs:
         if not S.shape[0]:
             raise ValueError("the solve kept no observation of A, so it has no scale for a belief over a matrix")
         # Here the matrix is sign·A, which is positive definite. SᵀY = I now holds exactly, not up to rounding.
-        self.S, self.Y = S, combine(np.linalg.inv(space.gram(pairs.Y, S)), pairs.Y)
+        self.S, self.Y = S, space.combine(np.linalg.inv(space.gram(pairs.Y, S)), pairs.Y)
         self.sign, self.space = pairs.sign, space
         usable = M_diagonal is not None and bool(xp.all(M_diagonal != 0))
         D = xp.abs(M_diagonal) if usable else xp.ones_like(S[0, :])
@@ -42,7 +42,7 @@ class MatrixBeliefs:
     def inverse(self) -> MatrixNormal:
         S, Y, H0, xp = self.S, self.Y, self.H0, namespace(self.S)
         # P H0 Pᵀ = H0 + S Eᵀ + E Sᵀ, with P = I − S Yᵀ.
-        E = combine(self.space.gram(Y * H0, Y) / 2, S) - Y * H0
+        E = self.space.combine(self.space.gram(Y * H0, Y) / 2, S) - Y * H0
         prior = Diagonal(H0)
         left, right = xp.concat([S, E]).T, xp.concat([E, S]).T
         unseen = Projected(LowRankUpdate(prior, left, right), prior, S.T, Y.T)
@@ -56,7 +56,7 @@ class MatrixBeliefs:
         """Return the belief whose mean is the inverse of `inverse`'s."""
         S, Y, A0, xp = self.S, self.Y, 1 / self.H0, namespace(self.S)
         for _ in range(2):  # the second pass removes the rounding of the first
-            S = combine(whitening(self.space.gram(S * A0, S), 0.0), S)
+            S = self.space.combine(whitening(self.space.gram(S * A0, S), 0.0), S)
         prior = Diagonal(A0)
         along = (S * A0).T
         unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)

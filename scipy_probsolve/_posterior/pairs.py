@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._arrays import Array, beside, combine, epsilon, numpy_dtype
+from .._arrays import Array, beside, epsilon, numpy_dtype
 from .._backends.basis import whitening
 from .._backends.space import Space
 from .._iteration.record import Pairs
@@ -29,6 +29,6 @@ def conjugate_pairs(S: Array, Y: Array, space: Space) -> tuple[Pairs, float]:
     sizes = np.sqrt(np.maximum(abs(gram.diagonal()), 1e-100))
     asymmetry = np.linalg.norm((gram - gram.conj().T) / sizes / sizes[:, None]) / 2
     T = whitening(sign * gram, min(0.1, max(100 * asymmetry, epsilon(S) ** 0.6)))
-    S, Y = combine(T, S), combine(T, Y)
+    S, Y = space.combine(T, S), space.combine(T, Y)
     error = np.linalg.norm(sign * space.gram(S, Y) - np.eye(len(T)))
     return Pairs(S, Y, sign), float(error)

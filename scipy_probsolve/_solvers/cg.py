@@ -11,7 +11,7 @@ from .._backends.basis import Basis
 from .._backends.system import System
 from .._iteration.conjugate import ConjugateColumn
 from .._iteration.record import FEW, ConjugateRecord, Memory
-from .._iteration.sweeps import Block, Sweep, one_by_one, with_shared_product
+from .._iteration.sweeps import Block, SharedProduct, Sweep, one_by_one
 from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
 from .._posterior import Posterior
 from .._posterior.posterior import Layout
@@ -21,7 +21,6 @@ from .problem import Problem, check_problem
 from .run import Result, Run, stopping_rule
 
 EVERY_STEP = replace(FEW, pairs=sys.maxsize, every_step=True)
-REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 
 
 def cg(
@@ -122,7 +121,7 @@ def start_cg(
     system, options = problem.system, problem.options
     plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
     rule = stopping_rule(options, system, problem.like)
-    knowledge = None if prior is None else reuse.recall(prior, system, problem.like)
+    knowledge = None if prior is None else reuse.recall(prior, problem)
     spent = (knowledge.products if knowledge else 0) + (isinstance(system.A, Opaque) and system.A.probed)
     starts = []
     for (b, b_norm), x0 in zip(problem.sides, problem.starts, strict=True):
@@ -154,7 +153,7 @@ def _sweep(system: System, columns: Sequence[ConjugateColumn], plan: Memory | No
         return one_by_one
     basis = columns[0].backend.basis
     if plan is None or basis is None or not plan.basis or not isinstance(system.A, Explicit):
-        return with_shared_product
+        return SharedProduct()
     capacity = min(system.space.size, basis.size + (2 * plan.basis if plan.pairs > plan.basis else plan.basis))
     return Block(system, Basis(basis.S, basis.Y, basis.sign, capacity))
 
@@ -162,7 +161,7 @@ def _sweep(system: System, columns: Sequence[ConjugateColumn], plan: Memory | No
 def plan_memory(memory: Any, system: System, learning: bool) -> Memory:
     """Choose what to keep: few sums of steps where a product is cheap, and whole directions where it is dear."""
     n, dense = system.space.size, isinstance(system.A, Explicit)
-    reorthogonalised = dense and n >= REORTHOGONALISE_FROM
+    reorthogonalised = dense and n >= reuse.REORTHOGONALISE_FROM
     if isinstance(memory, str):
         if memory != "all":
             raise ValueError(f"memory must be an integer, 'all' or None, not {memory!r}")

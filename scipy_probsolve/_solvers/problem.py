@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._arrays import Array, all_finite, cast, floating, is_device_array, namespace, numpy_dtype, power_of_two
+from .._backends.dense import DenseMatrix, DenseSpace
 from .._backends.space import Space
 from .._backends.system import System
 from .._operators import Diagonal, Operator, as_operator, dense
@@ -59,7 +60,7 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Option
         operators = operators if system is None or space.distributed else _operators(A, M, None, b)
         system = _system(operators, (A, M), space, dtype, b)
     else:
-        system = System(**{**vars(system), "space": space})
+        system = replace(system, space=type(system.space)(space.shape))
 
     count = b.shape[1] if many else 1
     sides = [_checked_vector(b[:, j] if many else b, "b", system) for j in range(count)]
@@ -157,7 +158,10 @@ def _system(operators: Any, sources: tuple[Any, Any], space: Space, dtype: np.dt
         scale = 1 / power_of_two(peak) if peak else 1.0
         diagonal = cast(diagonal * scale, dtype)
         M, unit = (_in_precision(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
-    return System(_in_precision(A, dtype), M, diagonal, unit, space, dtype, not is_device_array(like), sources)
+    A = _in_precision(A, dtype)
+    if isinstance(A, DenseMatrix):
+        space = DenseSpace(space.shape)
+    return System(A, M, diagonal, unit, space, dtype, not is_device_array(like), sources)
 
 
 def _as_diagonal(M: Operator) -> Diagonal | None:
@@ -175,8 +179,9 @@ def _in_precision(operator: Operator, dtype: np.dtype) -> Operator:
     """Convert an explicit matrix once, where its products would otherwise convert it each time."""
     if isinstance(operator, Explicit):
         matrix = operator.matrix
-        if isinstance(matrix, np.ndarray) and not (matrix.flags.forc and matrix.flags.aligned):
-            return Explicit(np.array(matrix, dtype))
+        if isinstance(matrix, np.ndarray) and matrix.size:
+            ready = matrix.flags.forc and matrix.flags.aligned and matrix.dtype == dtype
+            return DenseMatrix(matrix if ready else np.array(matrix, dtype))
         return operator if operator.dtype == dtype else Explicit(cast(matrix, dtype))
     if isinstance(operator, Sparse) and operator.dtype != dtype:
         matrix = operator.matrix.tocsr()

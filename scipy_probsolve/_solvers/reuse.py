@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, cast, combine, epsilon, is_complex, namespace, stack
+from .._arrays import Array, cast, epsilon, is_complex, namespace, stack
 from .._backends.system import System
-from .._iteration.record import ConjugateRecord, Memory, Pairs
+from .._iteration.record import ConjugateRecord, Memory, Pairs, Record
 from .._operators import Diagonal
 from .._operators.leaves import DeviceSparse, Explicit, Sparse
 from .._posterior import Posterior
 from .._posterior.error_size import legs, longest
 from .._posterior.pairs import conjugate_pairs, row_norms
 from .._posterior.solution import ErrorModel
+from .problem import Problem
 
+REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 SOLUTIONS = 8  # the latest solutions, from which a start is drawn
 ENTRIES_PER_DEFLATED = 24  # a row's stored entries that pay for deflating one more vector
 MOST_DEFLATED, FEWEST_DEFLATED, DEFLATED_ENTRIES = 128, 32, 2**25  # for an operator: fewer as N grows
@@ -25,7 +27,7 @@ def vectors_to_deflate(system: System) -> int:
     """Deflating a vector costs two passes over N entries a step, so a cheap product deflates few or none."""
     A, n = system.A, max(system.space.size, 1)
     if isinstance(A, Explicit):
-        return n // 4
+        return n // 4 if n >= REORTHOGONALISE_FROM else 0
     if isinstance(A, Sparse | DeviceSparse):
         entries = A.matrix.nnz if isinstance(A, Sparse) else A.like.shape[0]
         vectors = min(entries // (n * ENTRIES_PER_DEFLATED), MOST_DEFLATED)
@@ -63,10 +65,10 @@ class Knowledge:
             return None
         expected, move = first * (1 / size), None
         for pairs in known:
-            lengths = space.gram(pairs.S, expected[None, :])[:, 0] * pairs.sign
+            lengths = space.gram(pairs.S, expected) * pairs.sign
             if pairs is self.solutions:  # nearly dependent, so conjugate only to a few digits
                 lengths = np.linalg.lstsq(pairs.sign * space.gram(pairs.S, pairs.Y), lengths)[0]
-            step, expected = combine(lengths, pairs.S), expected - combine(lengths, pairs.Y)
+            step, expected = space.combine(lengths, pairs.S), expected - space.combine(lengths, pairs.Y)
             move = step if move is None else move + step
         x = move * size if record.base is None else record.base + move * size
         residual = b - system.times(x)
@@ -85,18 +87,23 @@ class Knowledge:
         return residual, space.norm(residual)
 
 
-def recall(prior: Any, system: System, like: Array) -> Knowledge:
+def recall(prior: Any, problem: Problem) -> Knowledge:
+    system, like = problem.system, problem.like
     if not isinstance(prior, Posterior):
         raise TypeError(f"the prior of cg must be a Posterior, not {type(prior).__name__}")
     if prior.layout.space.size != system.space.size:
         raise ValueError(f"prior is over {prior.layout.space.size} unknowns, but A has {system.space.size}")
-    if prior.doubt or not prior.records or not system.space.size:
+    if not prior.records or not problem.sides or not system.space.size:
         return Knowledge()
     if type(prior.records[0].b) is not type(like):
         raise TypeError(f"prior holds {type(prior.records[0].b).__module__} arrays, but b is from {type(like).__module__}")
     if is_complex(prior.records[0].b) and system.dtype.kind != "c":
         return Knowledge()
-    knowledge = Knowledge()
+    knowledge, count = Knowledge(), vectors_to_deflate(system)
+    if isinstance(system.A, Explicit) and not _has_outliers(prior.records[-1]):
+        count = 0
+    if not (count or _is_related(prior.records[-1], problem)) or prior.doubt:
+        return knowledge
     with np.errstate(all="ignore"):  # a prior in other units may overflow; what is not finite is dropped
         records = [record for record in prior.records if isinstance(record, ConjugateRecord)]
         knowledge.solutions = _in_precision(records[0].solutions, system) if records else None
@@ -104,9 +111,26 @@ def recall(prior: Any, system: System, like: Array) -> Knowledge:
             knowledge.solutions = _with_solution(knowledge.solutions, record, system)
         if records:
             knowledge.error_per_residual = _error_per_residual(records[-1], system)
-        if count := vectors_to_deflate(system):
+        if count:
             _choose_deflation(knowledge, prior, system, count)
     return knowledge
+
+
+def _has_outliers(record: Record) -> bool:
+    """Tell whether steps grew longer as large eigenvalues were removed. If not, a dense basis costs more than it saves."""
+    if not isinstance(record, ConjugateRecord) or record.inherited or len(record.drops) < 8:
+        return True
+    lengths = longest(legs(record)).lengths
+    return bool(np.median(lengths[len(lengths) // 2 :]) > 8 * lengths[:4].min())
+
+
+def _is_related(record: Record, problem: Problem) -> bool:
+    """Tell, with one inner product, whether earlier solutions can help."""
+    (b, b_norm), space = problem.sides[-1], problem.system.space
+    if not isinstance(record, ConjugateRecord) or not (b_norm and record.b_norm):
+        return False
+    overlap = space.dot(cast(record.b, problem.system.dtype), b) / b_norm / record.b_norm
+    return record.solutions is not None or not 0 < abs(overlap) < 0.3  # zero may be an underflow
 
 
 def _in_precision(pairs: Pairs | None, system: System) -> Pairs | None:
@@ -138,8 +162,8 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
     if not np.all(np.isfinite(gram)):
         return None
     for _ in range(2):  # the second pass removes the rounding of the first
-        overlaps = np.linalg.lstsq(gram, space.gram(known.Y, s[None, :])[:, 0])[0]
-        s, y, coordinates = s - combine(overlaps, known.S), y - combine(overlaps, known.Y), coordinates + overlaps
+        overlaps = np.linalg.lstsq(gram, space.gram(known.Y, s))[0]
+        s, y, coordinates = s - space.combine(overlaps, known.S), y - space.combine(overlaps, known.Y), coordinates + overlaps
     left = sign * space.dot(s, y).real
     # The new part's product is known only to within the gap between the true and the recursive residual.
     if not left > max(100 * space.norm(s) * record.gap / record.b_norm, (100 * epsilon(s)) ** 2 * abs(energy)):
@@ -147,7 +171,7 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
     size = known.S.shape[0]
     order = np.linalg.qr(np.column_stack([np.append(coordinates, math.sqrt(left)), np.eye(size + 1, size)]))[0]
     T = order.T[:SOLUTIONS] * np.append(np.ones(size), left**-0.5)
-    return Pairs(combine(T, xp.concat([known.S, s[None, :]])), combine(T, xp.concat([known.Y, y[None, :]])), sign)
+    return Pairs(space.combine(T, xp.concat([known.S, s[None, :]])), space.combine(T, xp.concat([known.Y, y[None, :]])), sign)
 
 
 def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, count: int) -> None:
@@ -160,7 +184,7 @@ def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, co
     # One product with a random combination shows whether the pairs are those of this A.
     lengths, sizes = row_norms(pairs.S, space), row_norms(pairs.Y, space)
     weights = np.random.default_rng(0).choice([-1.0, 1.0], len(sizes)) / sizes
-    s, y = combine(weights, pairs.S), combine(weights, pairs.Y)
+    s, y = space.combine(weights, pairs.S), space.combine(weights, pairs.Y)
     knowledge.products = 1
     rounding = min(1000 * epsilon(s) * np.max(sizes / lengths) * space.norm(s), epsilon(s) ** 0.3 * space.norm(y))
     if not space.norm(system.times(s) - y) <= rounding:
@@ -191,7 +215,7 @@ def _basis_as_it_is(prior: Posterior, count: int, system: System) -> Pairs | Non
         return None
     S, Y = basis.S[: min(size, count), :], basis.Y[: min(size, count), :]
     weights = np.random.default_rng(0).standard_normal(S.shape[0])
-    error = basis.sign * space.gram(Y, combine(weights, S)[None, :])[:, 0] - weights
+    error = basis.sign * space.gram(Y, space.combine(weights, S)) - weights
     return Pairs(S, Y, basis.sign) if np.abs(error).max() < epsilon(S) ** 0.4 else None
 
 
@@ -210,4 +234,4 @@ def _most_useful(pairs: Pairs, prior: Posterior, system: System, count: int) -> 
         room = count if record.iterations <= count else count // 2
         outliers = min(room, int(np.sum(values * record.M_unit / system.M_unit > 4 / latest.min())))
     T = vectors[:, np.r_[: count - outliers, len(values) - outliers : len(values)]].T
-    return Pairs(combine(T, pairs.S), combine(T, pairs.Y), pairs.sign)
+    return Pairs(system.space.combine(T, pairs.S), system.space.combine(T, pairs.Y), pairs.sign)

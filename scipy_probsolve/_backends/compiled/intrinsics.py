@@ -46,3 +46,16 @@ def pointer(typing_context: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(arguments[0], ir.PointerType(context.get_data_type(like.dtype)))
 
     return types.CPointer(like.dtype)(types.int64, like), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Ask for array[index] ahead of its use. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        byte, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [byte, word, word, word]))
+        address = builder.bitcast(_slot(context, builder, signature, arguments), byte)
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, into every cache level, as data
+
+    return types.void(array, types.uintp), generate

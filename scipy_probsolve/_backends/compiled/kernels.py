@@ -11,7 +11,7 @@ import numpy as np
 from numba import carray, uintp
 from numba.extending import overload, register_jitable
 
-from .intrinsics import atomic_add, atomic_load, atomic_max, pointer, yield_processor
+from .intrinsics import atomic_add, atomic_load, atomic_max, pointer, prefetch, yield_processor
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
@@ -29,6 +29,7 @@ def entry(function: Any) -> Any:
 
 WINDOW = 128  # rows that `Slices` sorts together; every range starts at a multiple of it
 SLICE = 4
+AHEAD = 512  # entries; one core's own prefetcher leaves a third of the bandwidth unused
 
 
 class External(NamedTuple):
@@ -90,6 +91,8 @@ def _slices(matrix: Any, p: Any, q: Any, low: Any, high: Any) -> Any:
         a = b = c = d = q.dtype.type(0)
         k, end = uintp(pointers[group]), uintp(pointers[group + one])
         while k < end:
+            prefetch(values, k + uintp(AHEAD))
+            prefetch(columns, k + uintp(AHEAD))
             a += values[k] * p[columns[k]]
             b += values[k + one] * p[columns[k + one]]
             c += values[k + two] * p[columns[k + two]]

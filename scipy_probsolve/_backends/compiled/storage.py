@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..blas import SYMMETRY_ULPS
+from ..dense import SYMMETRY_ULPS
 from . import kernels
 from .kernels import Bands, Rows, Slices
 from .team import Team

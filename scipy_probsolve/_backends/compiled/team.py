@@ -51,17 +51,16 @@ class Team:
         self.scalars = np.zeros((self.chunks + 1, 128 // dtype.itemsize), dtype)
         self.zero = 0j if dtype.kind == "c" else 0.0
         self.helpers: list[threading.Thread] = []
-        self.matrix: Any = None
-        self._entries_done = 0
+        self._steps = self._next_look = 0
         self._new_board()
 
     def _new_board(self) -> None:
         self.board = np.zeros(kernels.CLAIMS + kernels.LINE * self.chunks, np.int64)
         self.board[kernels.THREADS] = 1
 
-    def use(self, matrix: Any) -> None:
+    def use(self, matrix: Any, is_final: bool) -> None:
         self.dismiss()
-        self.matrix = matrix
+        self.matrix, self.is_final = matrix, is_final
         # Numba would work out the types of all these arrays at each call, which takes as long as a small product.
         kinds = [(part.dtype, part.flags.writeable) if isinstance(part, np.ndarray) else len(part) for part in matrix]
         key = (type(matrix), self.scalars.dtype, *kinds)
@@ -72,8 +71,11 @@ class Team:
 
     def gather(self, addresses: np.ndarray) -> None:
         """Note an iteration, and start helpers once the work would repay them or after they have left."""
-        self._entries_done += self.entries
-        wanted = min(self.threads, 1 + self._entries_done // ENTRIES_THAT_REPAY_A_THREAD)
+        self._steps += 1
+        if self._steps < self._next_look:
+            return
+        self._next_look = self._steps + max(1, ENTRIES_THAT_REPAY_A_THREAD // self.entries // 2)
+        wanted = min(self.threads, 1 + self._steps * self.entries // ENTRIES_THAT_REPAY_A_THREAD)
         if len(self.helpers) + 1 >= wanted and (not self.helpers or self.helpers[0].is_alive()):
             return
         if self.helpers and not self.helpers[0].is_alive():
@@ -89,7 +91,7 @@ class Team:
             self.board[kernels.DISMISSED] = 1
             self._new_board()  # a helper that is slow to leave sees no further round
             self.helpers.pop().join(timeout=0.001)
-            self.helpers = []
+            self.helpers, self._next_look = [], 0
 
     def share(self, task: Callable[[int, int], Any]) -> list[Any]:
         """Run ``task(low, high)`` on one range of rows for each thread."""
