@@ -20,7 +20,7 @@ class Column(ABC):
         self.eps = limits(system.dtype).eps
         self.limit_is_callers = maxiter is not None
         self.limit = max(record.iterations, 0) + (10 * system.space.size if maxiter is None else maxiter)
-        self.tightening = 1.0  # how far under its allowance the recursive residual must fall
+        self.verifications = 0  # after each that fails, the recursive residual must fall twice as far
         self.alarm, self.deadline, self.ceiling = 0.0, 0.0, math.inf
         self.warning = ""
         self.verified: Array = None
@@ -107,7 +107,7 @@ class Column(ABC):
             self.plan(allowance)
 
     def plan(self, allowance: float) -> None:
-        alarm, deadline = self.rule.next_review(self, allowance * self.tightening)
+        alarm, deadline = self.rule.next_review(self, allowance / 2**self.verifications)
         self.alarm, self.deadline = max(alarm, self.record.floor), min(deadline, self.limit)
 
     def settle(self, norm: float) -> None:
@@ -121,7 +121,7 @@ class Column(ABC):
             return self.fail("the residual grew without bound", probe=norm < math.inf)
         if norm > record.floor and record.iterations < self.limit:
             allowance = self.rule.allowance(self, norm)
-            if norm > allowance * self.tightening:
+            if norm > allowance / 2**self.verifications:
                 return self.plan(allowance)
         self.verify()
 
@@ -134,7 +134,7 @@ class Column(ABC):
         record.true_norm = norm
         self.compare(residual)
         allowance = self.rule.allowance(self, norm) if norm else 0.0
-        self.tightening /= 2
+        self.verifications += 1
         if norm <= allowance:
             self.succeed()
         elif halt:

@@ -79,7 +79,7 @@ class Memory:
         return max(self.stride, int(self.growth * start))
 
 
-FEW = Memory(pairs=7, segments=6, stride=4, growth=0.4)  # all that the error bars need
+FEW = Memory(pairs=7, segments=6, stride=4, growth=0.6)  # all that the error bars need
 
 
 @dataclass(frozen=True)

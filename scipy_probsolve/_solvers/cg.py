@@ -104,15 +104,26 @@ class ConjugateGradients:
     ) -> None:
         self.A, self.x0, self.M, self.memory, self.prior = A, x0, M, memory, prior
         self.options = Options.from_keywords("cg", keywords)
-        self.system: System | None = None  # holds the converted matrix from one solve to the next
+        self.conversions: dict[Any, dict[str, Any]] = {}  # of A, for each dtype, from one solve to the next
 
     def start(self, b: Any, latest: Posterior | None = None, learning: bool = False) -> Run:
-        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.system)
-        self.system = problem.system
+        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options)
+        problem.system.cache = self.conversions.setdefault(problem.system.dtype, {})
         return start_cg(problem, self.memory, latest or self.prior, learning)
 
+    def solve_again(self, b: Any, latest: Posterior | None) -> Result:
+        """Solve with all that earlier solves have left. If that goes wrong, A may have changed since."""
+        was_converted = any(set(cache) - {"steps"} for cache in list(self.conversions.values()))
+        run = self.start(b, latest, learning=True)
+        run.complete()
+        if was_converted and any(column.record.info or column.verifications > 1 for column in run.columns):
+            self.conversions = {}
+            if any(column.record.info for column in run.columns):
+                return self.start(b, learning=True).to_the_end()
+        return run.result()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "system": None}
+        return {**vars(self), "conversions": {}}
 
 
 def start_cg(

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import Array, floating, namespace
 from .._operators import Operator, as_operator
+from .._operators.leaves import Sparse
 from .._posterior import Posterior
 from .cg import ConjugateGradients, cg
 from .run import Result
@@ -51,6 +52,8 @@ class InverseOperator(Operator):
         if not callable(solver):
             raise TypeError(f"solver must be callable, not {type(solver).__name__}")
         super().__init__(floating(matrix.dtype), matrix.shape, matrix.like)
+        if isinstance(matrix, Sparse):
+            A = matrix.matrix  # a format with no product of its own is converted here, once
         self.A, self.solver, self.options = A, solver, options
         self.posterior: Posterior | None = None
         self._cg = ConjugateGradients(A, **options) if solver is cg else None
@@ -59,7 +62,7 @@ class InverseOperator(Operator):
         """Return the solution for `b`, in any form that the solver takes."""
         if self._cg is not None:
             # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
-            x, info, posterior = self._cg.start(b, self.posterior, learning=True).to_the_end()
+            x, info, posterior = self._cg.solve_again(b, self.posterior)
         else:
             x, info, posterior = self.solver(self.A, b, **self.options)
         self.posterior = posterior

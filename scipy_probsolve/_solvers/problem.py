@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,11 +29,8 @@ class Problem:
     like: Array  # any array in b's library and on its device
 
 
-def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Options], system: System | None = None) -> Problem:
-    """Check the arguments; `keywords` checks the rest of them.
-
-    A `system` from an earlier problem with the same A and M is reused if it fits.
-    """
+def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Options]) -> Problem:
+    """Check the arguments; `keywords` checks the rest of them."""
     guess = None if isinstance(x0, str) else x0
     if hasattr(b, "local_array") or hasattr(A, "base_comm"):
         from .._backends.distributed import DistributedSpace
@@ -48,7 +45,7 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Option
     else:
         options = _options(keywords, x0)
         b, guess = _array(b, "b"), None if guess is None else _array(guess, "x0")
-        operators = _operators(A, M, None, b) if system is None else (system.A, system.M)
+        operators = _operators(A, M, None, b)
         space, many = _space(operators[0].shape[0], getattr(A, "dims", None), tuple(b.shape))
         if guess is not None and (is_device_array(b) or is_device_array(guess)) and type(guess) is not type(b):
             raise TypeError(f"x0 is a {type(guess).__name__} but b is a {type(b).__name__}")
@@ -56,11 +53,7 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Option
     dtype = floating(operators[0].dtype, numpy_dtype(b))
     if any(part is not None and numpy_dtype(part).kind == "c" for part in (operators[1], guess)):
         dtype = np.result_type(dtype, np.complex64)
-    if system is None or system.dtype != dtype or space.distributed:
-        operators = operators if system is None or space.distributed else _operators(A, M, None, b)
-        system = _system(operators, (A, M), space, dtype, b)
-    else:
-        system = replace(system, space=type(system.space)(space.shape))
+    system = _system(operators, (A, M), space, dtype, b)
 
     count = b.shape[1] if many else 1
     sides = [_checked_vector(b[:, j] if many else b, "b", system) for j in range(count)]

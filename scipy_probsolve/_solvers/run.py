@@ -74,12 +74,15 @@ class Run(Solve):
         return Posterior(self.solver, records, self.layout, self.options.lasting(), self.system.sources, self.system.M is not None)
 
     def to_the_end(self) -> Result:
+        self.complete()
+        return self.result()
+
+    def complete(self) -> None:
         if self.options.callback is None and not self.options.progress:
             self.run()
         else:
             with watching(self) as watch:
                 self.run(watch)
-        return self.result()
 
     def result(self) -> Result:
         for column in self.columns:

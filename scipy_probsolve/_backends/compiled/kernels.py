@@ -29,7 +29,7 @@ def entry(function: Any) -> Any:
 
 WINDOW = 128  # rows that `Slices` sorts together; every range starts at a multiple of it
 SLICE = 4
-AHEAD = 512  # entries; one core's own prefetcher leaves a third of the bandwidth unused
+AHEAD, ENTRIES_IN_CACHE = 1024, 2_500_000  # prefetching gains 15% from main memory, and costs 10% from cache
 
 
 class External(NamedTuple):
@@ -91,8 +91,9 @@ def _slices(matrix: Any, p: Any, q: Any, low: Any, high: Any) -> Any:
         a = b = c = d = q.dtype.type(0)
         k, end = uintp(pointers[group]), uintp(pointers[group + one])
         while k < end:
-            prefetch(values, k + uintp(AHEAD))
-            prefetch(columns, k + uintp(AHEAD))
+            if len(values) > ENTRIES_IN_CACHE:
+                prefetch(values, k + uintp(AHEAD))
+                prefetch(columns, k + uintp(AHEAD))
             a += values[k] * p[columns[k]]
             b += values[k + one] * p[columns[k + one]]
             c += values[k + two] * p[columns[k + two]]
@@ -181,7 +182,7 @@ IDLE_YIELDS = 20_000  # after which a helper leaves: some milliseconds
 
 @inner
 def _work(thread: int, round_: int, board: Any, bounds: Any, scalars: Any, matrix: Any) -> None:
-    """Do this thread's own chunks, then take others' from the back."""
+    """Do this thread's own chunks, then take others' from the far end."""
     chunks, threads, n = len(bounds) - 1, board[THREADS], bounds[-1]
     first, own = thread * chunks // threads, (thread + 1) * chunks // threads - thread * chunks // threads
     done = 0
