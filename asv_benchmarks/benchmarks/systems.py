@@ -8,6 +8,8 @@ import scipy.sparse.linalg as sla
 from scipy.spatial import Delaunay, cKDTree
 from scipy.spatial.distance import cdist
 
+import scipy_probsolve as ps
+
 
 def _graph_laplacian(first, second, weights, diagonal):
     n = len(diagonal)
@@ -57,3 +59,8 @@ def jacobi(A):
 
 def noise(*shape):
     return np.random.default_rng(1).standard_normal(shape)
+
+
+def load_kernels():
+    """Bring the process to the state of one that has already done some large solves."""
+    ps.cg(sp.eye_array(10**6, format="csr"), np.ones(10**6))
