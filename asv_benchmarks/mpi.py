@@ -10,12 +10,12 @@ import scipy_probsolve as ps
 
 from .benchmarks import systems
 
-STEPS = 100
+STEPS = 300
 
 
 def seconds(solve):
     times = []
-    for _ in range(4):
+    for _ in range(3):
         MPI.COMM_WORLD.Barrier()
         start = time.perf_counter()
         solve()

@@ -13,7 +13,9 @@ def main(folder, steps):
     side = PETSc.Vec().createMPI(len(b))
     own = slice(*side.getOwnershipRange())
     side.array[:], rows, x = b[own], A[own], side.duplicate()
-    general = PETSc.Mat().createAIJ(A.shape, csr=(rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data))
+    general = PETSc.Mat().createAIJ(
+        A.shape, csr=(rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data)
+    )
     general.setOption(PETSc.Mat.Option.SPD, True)
     for matrix in (general, general.convert("sbaij", PETSc.Mat())):
         solver = PETSc.KSP().create()

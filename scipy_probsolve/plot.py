@@ -105,7 +105,9 @@ def solution(belief: Normal | Posterior, truth: Any = None, *, confidence: float
         return ax
     ax, (low, high) = _axes(ax, 1, (6, 4)), belief.interval(confidence)
     ax.plot(belief.mean.real, color="C0", label="mean")
-    ax.fill_between(np.arange(len(low)), low.real, high.real, color="C0", alpha=0.2, lw=0, label=f"{confidence:.0%} interval")
+    ax.fill_between(
+        np.arange(len(low)), low.real, high.real, color="C0", alpha=0.2, lw=0, label=f"{confidence:.0%} interval"
+    )
     if truth is not None:
         ax.plot(np.real(truth), "--", color="C3", label="exact")
     ax.set(xlabel="entry")

@@ -44,7 +44,7 @@ class CG(Solver):
     """
 
     def setup(self, y: Array, x0: Array = None, niter: int | None = None, show: bool = False, **options: Any) -> Array:
-        """Check the problem and return the start. `niter` is `cg`'s ``maxiter``, and `options` are its other keywords."""
+        """Check the problem and return the start. `options` are `cg`'s keywords, with `niter` for ``maxiter``."""
         if "callback" in options or "progress" in options:
             raise TypeError("this class is watched through its callbacks and show, not through callback or progress")
         self._run = ConjugateGradients(self.Op, **{"x0": x0, "maxiter": niter, **options}).start(y)

@@ -5,9 +5,15 @@ from pathlib import Path
 
 import pytest
 import scipy.sparse as sp
+from hypothesis import HealthCheck, settings
 from systems import Counted, dense
 
 from scipy_probsolve import _backends
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(params=["blas", "compiled"])

@@ -99,7 +99,9 @@ def test_a_solvers_record_is_no_contradiction(spread, cov, memory, dtype):
 
 def test_conditioning_takes_one_product_with_w_for_each_observation():
     W, X, S = Counted(spd(30)), spd(30, 1), noise((30, 7))
-    ps.MatrixNormal(np.eye(30), ps.SymmetricKronecker(W)).condition(S[:, :3], X @ S[:, :3]).condition(S[:, 3:], X @ S[:, 3:])
+    ps.MatrixNormal(np.eye(30), ps.SymmetricKronecker(W)).condition(S[:, :3], X @ S[:, :3]).condition(
+        S[:, 3:], X @ S[:, 3:]
+    )
     assert W.products == 7
 
 
@@ -178,7 +180,9 @@ def matvec_only(W):
     return sla.LinearOperator(W.shape, W.dot, dtype=W.dtype)
 
 
-@pytest.mark.parametrize("form", [np.array, sp.csr_array, sp.coo_matrix, Counted, matvec_only, pylops.MatrixMult, ps.as_operator])
+@pytest.mark.parametrize(
+    "form", [np.array, sp.csr_array, sp.coo_matrix, Counted, matvec_only, pylops.MatrixMult, ps.as_operator]
+)
 def test_linear_maps_of_a_belief(form):
     W, belief = noise((3, 64)), ps.cg(laplacian(8, 8), noise(64), maxiter=9)[2].x
     image, cov = form(W) @ belief + np.ones(3), W @ belief.cov.todense() @ W.T

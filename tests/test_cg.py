@@ -15,7 +15,9 @@ import scipy_probsolve as ps
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
-@pytest.mark.parametrize("preconditioner", [lambda A: None, jacobi, lambda A: Counted(jacobi(A)), lambda A: spd(360, 3, 2)])
+@pytest.mark.parametrize(
+    "preconditioner", [lambda A: None, jacobi, lambda A: Counted(jacobi(A)), lambda A: spd(360, 3, 2)]
+)
 def test_iterates_are_scipys(form, preconditioner, dtype):
     A = varied(laplacian(18, 20), spread=0.1 + 1j if dtype is complex else 0.1)
     b, x0, M = noise(360, 0, dtype), noise(360, 1, dtype), preconditioner(A)

@@ -38,7 +38,11 @@ def product(A, p, threads=1):
     (crew, form), q, addresses = converted(A, threads), np.empty_like(p), np.zeros(kernels.VECTORS, np.int64)
     addresses[[kernels.P, kernels.Q]] = p.ctypes.data, q.ctypes.data
     zeros = [crew.zero] * 3
-    return type(form), q, kernels.run(kernels.PRODUCT, *zeros, addresses, crew.board, crew.bounds, crew.scalars, form)[0]
+    return (
+        type(form),
+        q,
+        kernels.run(kernels.PRODUCT, *zeros, addresses, crew.board, crew.bounds, crew.scalars, form)[0],
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 3])

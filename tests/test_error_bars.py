@@ -136,6 +136,11 @@ def test_an_unreachable_error_tolerance_is_no_success(form):
     assert "float32" in posterior.message
 
 
+def test_a_meaningless_belief_meets_no_error_tolerance():
+    with pytest.warns(ps.ConvergenceWarning, match="not positive definite"):
+        assert ps.cg(GRID - sp.eye_array(400), SIDE, xtol=1e-3)[1] > 0
+
+
 @pytest.mark.parametrize("convert", [np.array, sp.csr_array, Counted, np.ravel])
 def test_a_quantity_stops_sooner_when_it_is_known_sooner(convert):
     A, b, W = laplacian(40, 40), np.ones(1600), np.ones((1, 1600))
@@ -165,7 +170,9 @@ def test_lookahead_sharpens_the_posterior_and_keeps_x(form):
     assert np.all(np.less(misses[1], misses[0]))
 
 
-@given(st.integers(2, 40), st.floats(1.1, 1e8), st.integers(0, 200), st.integers(0, 99), st.sampled_from([None, "d", "o"]))
+@given(
+    st.integers(2, 40), st.floats(1.1, 1e8), st.integers(0, 200), st.integers(0, 99), st.sampled_from([None, "d", "o"])
+)
 def test_the_bound_holds(n, condition, steps, seed, preconditioner):
     A, b, d = spd(n, seed, condition), noise(n, seed), np.exp(noise(n, 1)) if preconditioner else np.ones(n)
     M = {None: None, "d": sp.diags_array(d), "o": Counted(np.diag(d))}[preconditioner]

@@ -18,7 +18,9 @@ T, B = tridiagonal(), np.arange(1.0, 9)
 
 def with_kronecker_prior(A, b, *args, **options):
     identity = sp.eye_array(A.shape[0])
-    return ps.problinsolve(A, b, *args, prior=ps.MatrixNormal(0 * identity, ps.Kronecker(identity, identity)), **options)
+    return ps.problinsolve(
+        A, b, *args, prior=ps.MatrixNormal(0 * identity, ps.Kronecker(identity, identity)), **options
+    )
 
 
 def with_normal_prior(A, b, *args, **options):

@@ -49,6 +49,9 @@ def test_a_kronecker_prior_needs_no_symmetry_or_pivots(A, model, policy):
     x, info, posterior = ps.problinsolve(A, b, prior=prior_of("kronecker", 12), model=model, policy=policy, rng=0)
     assert (info, posterior.iterations <= 12) == (0, True)
     assert residual(A, x, b) <= 1e-5
+    S, Y = posterior.observations
+    assert_allclose(posterior.A.mean @ S, Y, atol=1e-7)
+    assert_allclose(posterior.Ainv.mean @ Y, S, atol=1e-7)
 
 
 @pytest.mark.parametrize("M", [None, spd(30, 5)])

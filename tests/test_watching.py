@@ -9,7 +9,7 @@ import pylops
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
-from pylops.optimization.callback import MetricsCallback, CostToDataCallback
+from pylops.optimization.callback import CostToDataCallback, MetricsCallback
 from pylops.optimization.leastsquares import normal_equations_inversion
 from systems import Counted, exact, laplacian, noise, spd
 
@@ -104,7 +104,9 @@ def test_pictures_draw_what_the_posterior_holds():
     assert_allclose(axes[1].images[0].get_array()[3, 5] ** 2, posterior.Ainv.variance(3, 5))
 
     report = ps.check_calibration(A, trials=2, rng=0)
-    assert_array_equal(ps.plot.calibration(report, ax=Figure().subplots()).lines[1].get_ydata(), [*report.coverage.values()])
+    assert_array_equal(
+        ps.plot.calibration(report, ax=Figure().subplots()).lines[1].get_ydata(), [*report.coverage.values()]
+    )
 
 
 def test_the_pylops_solver_is_cg_and_tells_its_callbacks(backend):

@@ -51,7 +51,10 @@ class Together:
     def setup(self, system, solver):
         systems.load_kernels()
         self.A = systems.kernel(3000) if system == "dense" else systems.diffusion(400, 400)
-        self.B, self.options = systems.noise(self.A.shape[0], 16), {"rtol": 1e-6, "maxiter": 1000 if system == "dense" else 200}
+        self.B, self.options = (
+            systems.noise(self.A.shape[0], 16),
+            {"rtol": 1e-6, "maxiter": 1000 if system == "dense" else 200},
+        )
 
     def track_products(self, system, solver):
         if solver == "scipy":

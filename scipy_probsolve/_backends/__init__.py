@@ -8,7 +8,7 @@ from functools import partial
 from array_api_compat import is_cupy_array
 
 from .._arrays import Array
-from .._operators.leaves import Explicit, Sparse
+from .._operators import Explicit, Sparse
 from .base import Backend
 from .blas import BlasBackend
 from .dense import DenseBackend, DenseMatrix
@@ -41,6 +41,8 @@ def choose_backend(system: System, like: Array, step_limit: int, columns: int = 
 def _numba_repays(system: System, step_limit: int, columns: int) -> bool:
     if not isinstance(system.A, Sparse) and system.A.shape[0] <= BLAS_CHUNK:
         return False  # there is nothing to fuse that is not in cache already
+    if system.space.distributed:
+        return True  # pylops-mpi has loaded Numba already
     # An ordinary discretisation in two dimensions needs a small multiple of √N steps, and a multigrid M far fewer.
     likely_steps = 2 * math.sqrt(system.space.size) if system.M is None or system.M_diagonal is not None else 20
     expected = _uncompiled_entries + _entries_per_step(system) * min(step_limit, likely_steps) * columns

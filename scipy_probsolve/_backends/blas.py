@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_blas_funcs
 
-from .._arrays import Array
 from .base import Backend
 from .space import BLAS_CHUNK, local_dot
 from .system import System

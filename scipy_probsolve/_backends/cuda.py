@@ -9,7 +9,7 @@ import cupyx
 import numpy as np
 
 from .._arrays import Array
-from .._operators.leaves import DeviceSparse
+from .._operators import DeviceSparse
 from .dense import SYMMETRY_ULPS
 from .fused import FusedBackend
 from .system import System
@@ -48,7 +48,10 @@ class CudaBackend(FusedBackend):
         self.lanes = min(32, 1 << max(share, 1).bit_length() - 1)
         self.blocks = max(1, min(-(-n * self.lanes // BLOCK), BLOCKS_PER_PROCESSOR * processors(self.device)))
         # Kernels write the sums that the loop waits for straight into pinned host memory, which spares a copy.
-        self.sums, self.device_sums = cupyx.zeros_pinned((2, self.blocks), system.dtype), cupy.empty(2 * self.blocks, system.dtype)
+        self.sums, self.device_sums = (
+            cupyx.zeros_pinned((2, self.blocks), system.dtype),
+            cupy.empty(2 * self.blocks, system.dtype),
+        )
         self.sums_address = np.uint64(self.sums.ctypes.data)
         self.diagonal = system.M.values if system.M is not None and self.cheap_M else NULL
         self.own_q = cupy.empty(n, system.dtype)
@@ -67,7 +70,14 @@ class CudaBackend(FusedBackend):
 
     def run_advance(self, step: complex) -> Any:
         awaited = self.cheap_M and self.basis is None
-        self.launch("advance", self.scalar(step), self.q, self.diagonal, self.r, self.sums_address if awaited else self.device_sums)
+        self.launch(
+            "advance",
+            self.scalar(step),
+            self.q,
+            self.diagonal,
+            self.r,
+            self.sums_address if awaited else self.device_sums,
+        )
         return self.read_sums() if awaited else (self.device_sums[: self.blocks].sum(), None)
 
     def accept(self, q: Array) -> complex:
@@ -88,7 +98,9 @@ class CudaBackend(FusedBackend):
         if bands := cache.get("bands"):
             self.launch("banded_product", *bands, self.p, self.q, self.sums_address)
         else:
-            self.launch("product", np.int32(self.lanes), csr.indptr, csr.indices, csr.data, self.p, self.q, self.sums_address)
+            self.launch(
+                "product", np.int32(self.lanes), csr.indptr, csr.indices, csr.data, self.p, self.q, self.sums_address
+            )
         return self.read_sums()[0]
 
     def upper_bands(self, csr: Any) -> tuple[Any, ...] | None:

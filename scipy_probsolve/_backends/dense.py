@@ -73,4 +73,6 @@ class DenseBackend(BlasBackend):
 
     def observe(self) -> complex:
         A = self.system.A
-        return self.accept(A.hermitian_product(self.p) if self.system.cache.get("hermitian") else A.apply_vector(self.p))
+        return self.accept(
+            A.hermitian_product(self.p) if self.system.cache.get("hermitian") else A.apply_vector(self.p)
+        )

@@ -38,7 +38,9 @@ class DistributedSpace(Space):
         # The constructor checks a given partition with a reduction, so it is called once for each type.
         if vector.dtype not in self._prototypes:
             empty = np.empty_like(vector)
-            self._prototypes[vector.dtype] = DistributedArray(self.shape, self.comm, local_array=empty, local_shapes=self.local_shapes)
+            self._prototypes[vector.dtype] = DistributedArray(
+                self.shape, self.comm, local_array=empty, local_shapes=self.local_shapes
+            )
         prototype = self._prototypes[vector.dtype]
         return copy.deepcopy(prototype, {id(prototype.local_array): vector, id(self.comm): self.comm})
 
@@ -52,19 +54,20 @@ class DistributedSpace(Space):
             )
         return array.local_array
 
-    def sum(self, local: Array) -> np.ndarray:
-        # The last slot carries deferred errors, so they cost no reduction of their own.
-        local = np.asarray(local)
-        sent = np.append(local.astype(complex), self.pending is not None)
-        received = np.empty_like(sent)
+    def _reduced(self, sent: np.ndarray) -> np.ndarray:
+        """Add over the ranks. The last slot carries deferred errors, so they cost no reduction of their own."""
+        sent[-1], received = self.pending is not None, np.empty_like(sent)
         self.comm.Allreduce(sent, received)
         if received[-1]:
             self._raise_everywhere()
-        sums = received[:-1].reshape(local.shape)
+        return received[:-1]
+
+    def sum(self, local: Array) -> np.ndarray:
+        sums = self._reduced(np.append(local.astype(complex), 0)).reshape(local.shape)
         return sums if local.dtype.kind == "c" else sums.real
 
     def total(self, *local: Any) -> Any:
-        return [value if value.imag else value.real for value in self.sum(np.array(local, complex)).tolist()]
+        return [value if value.imag else value.real for value in self._reduced(np.array((*local, 0), complex)).tolist()]
 
     def largest(self, local: float) -> float:
         return float(np.max(self.comm.allgather(local)))
@@ -110,10 +113,13 @@ class DistributedOperator(Operator):
             raise ValueError(f"{name} has shape {tuple(source.shape)}, but b has {space.size} entries")
         super().__init__(numpy_dtype(source), (space.local_size, space.local_size))
         self.source, self.space, self.name = source, space, name
+        self.wrapped: Any = None
 
     def apply_vector(self, x: Array) -> Array:
+        if self.wrapped is None or self.wrapped.local_array is not x:  # the direction is one array, step after step
+            self.wrapped = self.space.export(np.ascontiguousarray(x))
         try:
-            return self.space.local(self.source.matvec(self.space.export(np.ascontiguousarray(x))), f"the product with {self.name}")
+            return self.space.local(self.source.matvec(self.wrapped), f"the product with {self.name}")
         except Exception as error:
             self.space.defer(error)
             return np.full_like(x, math.nan)

@@ -1,7 +1,6 @@
 """What the CPU and GPU kernels share: the order in which their fused phases do the work."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 from .._arrays import Array
 from .base import Backend, Norms

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, beside, floating, numpy_dtype
-from .._operators import Diagonal, Explicit, Operator, as_operator
-from .._operators.leaves import Sparse
+from .._operators import Diagonal, Explicit, Operator, Sparse, as_operator
 
 
 def checked_covariance(cov: Any, size: int, like: Array = None, name: str = "cov") -> Operator:

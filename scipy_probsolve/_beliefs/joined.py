@@ -109,7 +109,9 @@ class Distributed(Normal):
         return samples[0] if size is None else samples
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise NotImplementedError("a distributed belief has mean, std, var, interval and sample; the rest would gather it")
+        raise NotImplementedError(
+            "a distributed belief has mean, std, var, interval and sample; the rest would gather it"
+        )
 
-    cov = property(_refuse)  # type: ignore[assignment]
-    transform = __add__ = __radd__ = _refuse
+    cov = property(_refuse)
+    transform = __add__ = __radd__ = _refuse  # type: ignore[assignment]

@@ -10,8 +10,7 @@ import scipy.sparse as sp
 
 from .._arrays import Array, all_finite, beside, cast, floating, is_device_array, namespace, numpy_dtype, refuse_if_huge
 from .._backends.space import Space
-from .._operators import Diagonal, Explicit, Kronecker, Operator, SymmetricKronecker, as_operator
-from .._operators.leaves import Sparse
+from .._operators import Diagonal, Explicit, Kronecker, Operator, Sparse, SymmetricKronecker, as_operator
 from .._operators.low_rank import plus_outer
 from .conditioning import condition
 from .covariance import checked_covariance
@@ -56,7 +55,9 @@ class MatrixNormal:
         if "c" in (mean.dtype.kind, cov.dtype.kind):
             raise TypeError("a belief over a matrix must be real: the Hermitian projection is not complex-linear")
         if isinstance(mean, Sparse | Explicit) and mean.like is None:
-            mean = as_operator(mean.canonical() if isinstance(mean, Sparse) else mean.matrix.astype(floating(mean.dtype)))
+            mean = as_operator(
+                mean.canonical() if isinstance(mean, Sparse) else mean.matrix.astype(floating(mean.dtype))
+            )
             if not all_finite(mean.matrix.data if isinstance(mean, Sparse) else mean.matrix):
                 raise ValueError("mean contains NaN or infinity")
         self.mean: Operator = mean
@@ -64,7 +65,9 @@ class MatrixNormal:
         if isinstance(cov, SymmetricKronecker):
             if not cov.has_equal_factors or rows != columns:
                 raise ValueError("a symmetric Kronecker covariance needs a square mean and one factor: W ⊗ₛ W")
-            W = checked_covariance(cov.C if cov.scale == 1 else cov.semidefinite_factor(), rows, name="the factor of cov")
+            W = checked_covariance(
+                cov.C if cov.scale == 1 else cov.semidefinite_factor(), rows, name="the factor of cov"
+            )
             self._V = self._W = W
             self.cov: Operator = SymmetricKronecker(W)
         else:
@@ -114,7 +117,9 @@ class MatrixNormal:
             left, right = (np.ravel(factor.apply(probes)) for factor in (self._V, W))
             ratio = float(abs(left).max() / (abs(right).max() or 1.0))
             if abs(left - ratio * right).max() > np.finfo(floating(W.dtype)).eps ** 0.6 * abs(left).max():
-                raise ValueError("symmetrize() needs the covariance W ⊗ W; with two factors the result has no Kronecker form")
+                raise ValueError(
+                    "symmetrize() needs the covariance W ⊗ W; with two factors the result has no Kronecker form"
+                )
             W = W if ratio == 1 else W.scaled(math.sqrt(ratio))
         explicit = isinstance(self.mean, Explicit | Sparse)
         mean = (self.mean.matrix + self.mean.matrix.T) / 2 if explicit else (self.mean + self.mean.T) / 2
@@ -202,7 +207,9 @@ class MatrixNormal:
         """
         X = X.toarray() if sp.issparse(X) else np.asarray(X)
         if X.shape[-2:] != self.shape or X.dtype.kind not in "biuf" or not all_finite(X):
-            raise ValueError(f"X must hold finite real matrices of shape {self.shape}, but it is {X.dtype} of shape {X.shape}")
+            raise ValueError(
+                f"X must hold finite real matrices of shape {self.shape}, but it is {X.dtype} of shape {X.shape}"
+            )
         mean = self.mean.todense()
         row_values, row_vectors = _spectrum(self._V)
         column_values, column_vectors = (row_values, row_vectors) if self._V is self._W else _spectrum(self._W)

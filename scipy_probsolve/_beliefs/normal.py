@@ -56,6 +56,7 @@ class Normal:
     """
 
     __array_ufunc__ = None  # makes ``array @ belief`` and ``array + belief`` come here
+    is_belief = True  # does the same for our operators
 
     def __init__(self, mean: Array, cov: Any, *, scale: float = 1.0, dof: float = math.inf) -> None:
         mean = mean if is_device_array(mean) else np.asarray(mean)
@@ -198,7 +199,9 @@ class Normal:
         if isinstance(shift, Normal):
             return NotImplemented
         shifted = type(self).__new__(type(self))
-        vars(shifted).update(vars(self), _mean=self._mean + (shift if is_device_array(self._mean) else np.asarray(shift)))
+        vars(shifted).update(
+            vars(self), _mean=self._mean + (shift if is_device_array(self._mean) else np.asarray(shift))
+        )
         if shifted.shape != self.shape:
             raise ValueError(f"cannot add an array of shape {np.shape(shift)} to a belief of shape {self.shape}")
         return shifted
@@ -229,7 +232,7 @@ class ComplexImage(Normal):
 
 def times_scale(values: Array, scale: float) -> Array:
     """Multiply by a scale that may be infinite, or beyond the range of the values' type. Zeros stay zero."""
-    if isinstance(values, np.ndarray | np.generic):
+    if not is_device_array(values):
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             scaled = (values * np.float64(scale)).astype(values.dtype, copy=False)
         return scaled if scale < math.inf else np.where(values == 0, values, scaled)

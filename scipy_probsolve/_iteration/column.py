@@ -86,7 +86,10 @@ class Column(ABC):
         record = self.record
         if check and record.true_norm >= 0 and record.b_norm:
             norm = self.true_residual(self.estimate())[1]
-            if not abs(norm - record.true_norm) <= 0.01 * record.true_norm + 10 * record.gap + 100 * self.eps * record.b_norm:
+            if (
+                not abs(norm - record.true_norm)
+                <= 0.01 * record.true_norm + 10 * record.gap + 100 * self.eps * record.b_norm
+            ):
                 raise ValueError("A is not the matrix of the saved solve: it gives another residual")
         self.proceed()
 
@@ -167,7 +170,9 @@ class Column(ABC):
         cause = ""
         if probe:
             cause = diagnosis.asymmetry(self.system, record) or self.doubt()
-        elif info > 0 and record.norms[-1] > min(record.norms[0] / 2, 4 * min(record.norms)):
+        elif info > 0 and (
+            self.rule.needs_beliefs or record.norms[-1] > min(record.norms[0] / 2, 4 * min(record.norms))
+        ):
             cause = self.doubt()
         if cause:
             message = self.warning = f"{message}: {cause}"

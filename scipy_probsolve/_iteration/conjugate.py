@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from .._arrays import Array, copy_of, limits, power_of_two, stack
 from .._backends import count_work
@@ -10,7 +11,7 @@ from .._backends.basis import CLEAN_EVERY, Basis
 from . import diagnosis
 from .column import Column
 from .record import FEW, ConjugateRecord, Pairs, Segment, thinned
-from .rules import ResidualRule, Rule
+from .rules import Rule
 
 SHORT_SOLVE = 20  # steps; in fewer, one more product with a costly M would show in the time
 
@@ -157,7 +158,7 @@ class ConjugateColumn(Column):
     def plan(self, allowance: float) -> None:
         super().plan(allowance)
         record = self.record
-        short = isinstance(self.rule, ResidualRule) and record.iterations < SHORT_SOLVE and not self.keeping
+        short = not self.rule.needs_beliefs and record.iterations < SHORT_SOLVE and not self.keeping
         self.skip_below = min(self.alarm / record.unit, 2.0) ** 2 if short else -1.0
         if short and not self.backend.cheap_M:
             self.deadline = min(self.deadline, SHORT_SOLVE)
@@ -323,4 +324,5 @@ class _Scout(ConjugateColumn):
 
 
 def _detached(record: ConjugateRecord) -> ConjugateRecord:
-    return replace(record, **{name: list(value) for name, value in vars(record).items() if isinstance(value, list)})
+    lists: dict[str, Any] = {name: list(value) for name, value in vars(record).items() if isinstance(value, list)}
+    return replace(record, **lists)

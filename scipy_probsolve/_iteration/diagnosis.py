@@ -6,8 +6,7 @@ import scipy.sparse as sp
 from .._arrays import Array, all_finite, conj, copy_of, epsilon
 from .._backends.space import Space
 from .._backends.system import System
-from .._operators import Operator
-from .._operators.leaves import DeviceSparse, Explicit, Sparse
+from .._operators import DeviceSparse, Explicit, Operator, Sparse
 from .record import ConjugateRecord, Record
 
 

@@ -14,7 +14,7 @@ from scipy.linalg import qr, qr_insert, solve_triangular
 from .._arrays import DENSE_LIMIT_BYTES, Array
 from .._backends.basis import Basis
 from .._backends.system import System
-from .._operators.leaves import Explicit, Sparse
+from .._operators import Explicit, Sparse
 from .column import Column
 from .record import Record
 from .rules import Rule
@@ -126,7 +126,7 @@ class ProjectionColumn(SubspaceColumn):
     ) -> None:
         super().__init__(system, record, rule, maxiter)
         self.policy = policy
-        self.factors = qr(record.S @ record.Y.T) if len(record.S) else None  # of SᵀA S
+        self.factors: Any = qr(record.S @ record.Y.T) if len(record.S) else None  # of SᵀA S
 
     @cached_property
     def _by_columns(self) -> Any:

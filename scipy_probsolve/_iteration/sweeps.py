@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Array, all_finite, copy_of, namespace
 from .._backends.basis import Basis, whitening
 from .._backends.system import System
+from .._operators import Explicit
 from .column import Column
 from .conjugate import ConjugateColumn
 
@@ -34,14 +35,16 @@ class SharedProduct:
 
     def __call__(self, columns: Sequence[ConjugateColumn]) -> None:
         system, directions = columns[0].system, [column.act() for column in columns]
-        if system.on_host:
-            products = self._on_host(system, directions)
+        transposing = system.on_host and not isinstance(system.A, Explicit)  # a dense product takes either layout
+        if transposing:
+            products = self._through_buffers(system, directions)
         else:
             products = _rows_times(system, "A", namespace(directions[0]).stack(directions))
         for i, column in enumerate(columns):
-            column.step(products[i, :] if system.on_host else copy_of(products[i, :]))
+            column.step(products[i, :] if transposing else copy_of(products[i, :]))
 
-    def _on_host(self, system: System, directions: list[Array]) -> Array:
+    def _through_buffers(self, system: System, directions: list[Array]) -> Array:
+        """Multiply with the vectors interleaved, as sparse products want them, and separate the results."""
         n, k = len(directions[0]), len(directions)
         if self.products is None or len(self.products) != k:
             self.directions, self.products = np.empty((n, k), system.dtype), np.empty((k, n), system.dtype)

@@ -2,11 +2,14 @@
 
 from .base import Operator
 from .kronecker import Kronecker
-from .leaves import Diagonal, Explicit, Opaque, as_operator
+from .leaves import Diagonal, Explicit, Opaque
 from .low_rank import LowRankUpdate, Projected
+from .sparse import DeviceSparse, Sparse, SparseInverse
 from .symmetric import SkewKronecker, SkewProjection, SymmetricKronecker, SymmetricProjection
+from .wrapping import as_operator
 
 __all__ = [
+    "DeviceSparse",
     "Diagonal",
     "Explicit",
     "Kronecker",
@@ -16,6 +19,8 @@ __all__ = [
     "Projected",
     "SkewKronecker",
     "SkewProjection",
+    "Sparse",
+    "SparseInverse",
     "SymmetricKronecker",
     "SymmetricProjection",
     "as_operator",

@@ -38,11 +38,11 @@ class Operator(LinearOperator):
         super().__init__(dtype, shape)
         self.like = like  # an array on the operator's device; None on the host
 
-    def apply(self, X: Array) -> Array:
+    def apply(self, X: Array, /) -> Array:
         """Multiply a 2-D array, with no checks."""
         raise NotImplementedError
 
-    def apply_vector(self, x: Array) -> Array:
+    def apply_vector(self, x: Array, /) -> Array:
         """Multiply a 1-D array, with no checks."""
         return self.apply(x[:, None])[:, 0]
 
@@ -103,12 +103,12 @@ class Operator(LinearOperator):
         """Multiply an array, a scalar, an operator or a belief."""
         if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
             return self.scaled(np.asarray(x).item())
-        if hasattr(x, "transform"):
+        if hasattr(x, "is_belief"):
             return x.transform(self)
         if is_operator(x):
             if self.shape[1] != x.shape[0]:
                 raise ValueError(f"cannot multiply operators of shapes {self.shape} and {x.shape}")
-            return self.compose(leaves.as_operator(x))
+            return self.compose(wrapping.as_operator(x))
         x = self._operand(x)
         return self.matvec(x) if x.ndim == 1 else self.matmat(x)
 
@@ -124,7 +124,7 @@ class Operator(LinearOperator):
         if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
             return self.dot(x)
         if is_operator(x):
-            return leaves.as_operator(x).dot(self)
+            return wrapping.as_operator(x).dot(self)
         x = self._operand(x)
         return self.T.matvec(x) if x.ndim == 1 else self.T.matmat(x.T).T
 
@@ -139,7 +139,7 @@ class Operator(LinearOperator):
             return NotImplemented
         if tuple(x.shape) != self.shape:
             raise ValueError(f"cannot add operators of shapes {self.shape} and {tuple(x.shape)}")
-        return composite.Sum(self, leaves.as_operator(x))
+        return composite.Sum(self, wrapping.as_operator(x))
 
     __radd__ = __add__
 
@@ -261,4 +261,4 @@ class Operator(LinearOperator):
         return composite.Congruence(W, self)
 
 
-from . import composite, leaves  # noqa: E402 - they subclass Operator, and its methods return them
+from . import composite, leaves, wrapping  # noqa: E402 - they subclass Operator, and its methods return them

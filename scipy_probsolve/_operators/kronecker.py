@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import Array, floating, namespace, refuse_if_huge
 from .base import Operator
 from .composite import common_like, sign_power
-from .leaves import as_operator
+from .wrapping import as_operator
 
 
 class Kronecker(Operator):
@@ -93,7 +93,9 @@ class Kronecker(Operator):
     def _require_square_factors(self, request: str) -> None:
         self.require_square(request)
         if self._rows != self._columns:
-            raise np.linalg.LinAlgError(f"{request} does not exist: a Kronecker product of rectangular factors is singular")
+            raise np.linalg.LinAlgError(
+                f"{request} does not exist: a Kronecker product of rectangular factors is singular"
+            )
 
     def inv(self) -> Operator:
         self._require_square_factors("inv()")

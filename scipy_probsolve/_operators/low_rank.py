@@ -7,11 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, beside, cast, conj, floating, is_complex, is_device_array, matmul, namespace, numpy_dtype, to_host
+from .._arrays import (
+    Array,
+    beside,
+    cast,
+    conj,
+    floating,
+    is_complex,
+    is_device_array,
+    matmul,
+    namespace,
+    numpy_dtype,
+    to_host,
+)
 from . import dense
 from .base import Operator
 from .composite import Product, SideBySide
-from .leaves import Diagonal, Explicit, as_operator
+from .leaves import Diagonal, Explicit
+from .wrapping import as_operator
 
 
 class LowRankUpdate(Operator):
@@ -94,12 +107,18 @@ class LowRankUpdate(Operator):
         return self.base.entries(rows, columns) + self._low_rank_entries(left, right)
 
     def trace_with(self, other: Operator) -> Any:
-        return self.base.trace_with(other) + namespace(self.left).linalg.trace(self._coefficients(other.apply(self.left)))
+        return self.base.trace_with(other) + namespace(self.left).linalg.trace(
+            self._coefficients(other.apply(self.left))
+        )
 
     def _capacitance(self) -> tuple[Operator, Array, Array]:
         base_inverse = self.base.inv()
         solved = base_inverse.apply(self.left)
-        return base_inverse, solved, self._coefficients(solved) + beside(self.like, np.eye(len(self.weights), dtype=self.dtype))
+        return (
+            base_inverse,
+            solved,
+            self._coefficients(solved) + beside(self.like, np.eye(len(self.weights), dtype=self.dtype)),
+        )
 
     def inv(self) -> Operator:
         """Return the inverse, by the Woodbury identity."""

@@ -11,7 +11,9 @@ from . import dense
 from .base import Operator
 from .composite import scaled_slogdet, sign_power
 from .kronecker import Kronecker
-from .leaves import Diagonal, Explicit, Sparse, as_operator
+from .leaves import Diagonal, Explicit
+from .sparse import Sparse
+from .wrapping import as_operator
 
 
 class RestrictedKronecker(Operator):

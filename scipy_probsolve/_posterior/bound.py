@@ -42,7 +42,9 @@ def _conjugate_bound(record: ConjugateRecord, lambda_min: float) -> float:
         if math.isnan(record.true_norm):
             gap = max(gap, 4 * main.likely_gap(eps))
     # The true residual is computed with rounding too, at least that of b.
-    weight = math.sqrt(parts[0].rhos[0]) / (record.start_norm / record.unit) if record.start_norm and len(parts) == 1 else 1
+    weight = (
+        math.sqrt(parts[0].rhos[0]) / (record.start_norm / record.unit) if record.start_norm and len(parts) == 1 else 1
+    )
     gap += eps * record.b_norm / record.unit * weight
     return record.unit * (math.sqrt(squared) + gap / math.sqrt(mu))
 

@@ -1,12 +1,13 @@
 """Stopping on the error: the rule behind `xtol`."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from .._arrays import Array, namespace
 from .._backends.space import Space
 from .._beliefs import tails
 from .._beliefs.normal import linear_map
+from .._iteration import diagnosis
 from .._iteration.column import Column
 from .._iteration.record import ConjugateRecord
 from .._operators import Operator
@@ -22,7 +23,8 @@ FIRST_LOOK = 10  # steps, unless the residual falls under xtol before
 class ErrorRule:
     """Holds when the posterior is confident that ‖W (x − x*)‖ ≤ xtol ‖W x‖."""
 
-    goal = "the error tolerance"
+    goal: ClassVar[str] = "the error tolerance"
+    needs_beliefs: ClassVar[bool] = True
 
     def __init__(self, xtol: float, quantity: Any, space: Space, like: Array) -> None:
         self.xtol, self.space = xtol, space
@@ -41,6 +43,8 @@ class ErrorRule:
         if not column.record.iterations and norm > self.xtol * column.record.b_norm:
             return 0.0
         record = column.snapshot(copy=False)
+        if isinstance(record, ConjugateRecord) and diagnosis.indefiniteness(record):
+            return 0.0  # the belief is meaningless, so it can promise nothing
         model = error_model(record, self.space, expect_rounding=False)
         if self.W is None:
             size, error = self.space.norm(model.x), model.l2
@@ -58,7 +62,9 @@ class ErrorRule:
     def _gain(self, W: Operator, model: ErrorModel) -> float:
         """Return ‖W e‖ / ‖e‖ for an error of the model's shape."""
         rows, shares, spread = model.shape()
-        parts = [math.sqrt(share) * self.space.norm(W.apply_vector(row)) for row, share in zip(rows, shares, strict=True)]
+        parts = [
+            math.sqrt(share) * self.space.norm(W.apply_vector(row)) for row, share in zip(rows, shares, strict=True)
+        ]
         return math.hypot(math.sqrt(spread) * self.mean_gain, *parts)
 
     def next_review(self, column: Column, aim: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from .._backends.basis import whitening
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
 from .._iteration.record import Pairs
-from .._operators import Diagonal, LowRankUpdate, Operator, Projected, SymmetricKronecker
+from .._operators import Diagonal, Kronecker, LowRankUpdate, Operator, Projected, SymmetricKronecker
 
 
 class MatrixBeliefs:
@@ -54,15 +54,25 @@ class MatrixBeliefs:
 
     def matrix(self) -> MatrixNormal:
         """Return the belief whose mean is the inverse of `inverse`'s."""
-        S, Y, A0, xp = self.S, self.Y, 1 / self.H0, namespace(self.S)
+        S, Y, A0 = self.S, self.Y, 1 / self.H0
         for _ in range(2):  # the second pass removes the rounding of the first
             S = self.space.combine(whitening(self.space.gram(S * A0, S), 0.0), S)
         prior = Diagonal(A0)
         along = (S * A0).T
         unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)
         mean = LowRankUpdate(unseen, Y.T)
-        spread = float(self.harmonic[-1]) * self.per_entry  # steps are smooth, so only the largest value is typical of A
+        spread = (
+            float(self.harmonic[-1]) * self.per_entry
+        )  # steps are smooth, so only the largest value is typical of A
         return MatrixNormal(mean.scaled(self.sign), SymmetricKronecker(unseen.scaled(spread)))
+
+
+def general_belief(inputs: np.ndarray, outputs: np.ndarray, space: Space) -> MatrixNormal:
+    """Return the belief over a matrix of no known structure, with independent entries of the size that was seen."""
+    gain = space.norm(outputs.ravel()) / space.norm(inputs.ravel())
+    identity = Diagonal(np.ones(space.size))
+    factor = identity.scaled(gain / math.sqrt(space.size))
+    return MatrixNormal(identity.scaled(gain), Kronecker(factor, factor)).condition(inputs, outputs)
 
 
 def _geometric_mean(values: np.ndarray) -> float:

@@ -66,7 +66,9 @@ def error_model(record: Record, space: Space, expect_rounding: bool = True) -> E
     if isinstance(record, SolutionRecord):
         prior, along = record.prior, record.S.T
         expanded = LowRankUpdate(prior.unit_cov, along, weights=-np.ones(len(record.S)))
-        return StatedModel(record, space, Projected(expanded, prior.unit_cov, along, record.functionals.T), prior.scale, prior.dof)
+        return StatedModel(
+            record, space, Projected(expanded, prior.unit_cov, along, record.functionals.T), prior.scale, prior.dof
+        )
     if record.prior is None:
         return ObservedModel(record, space)
     belief = conditioned_prior(record.prior, record.model, record.S, record.Y)

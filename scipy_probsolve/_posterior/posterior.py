@@ -22,7 +22,7 @@ from .._iteration.subspace import SubspaceRecord
 from .._operators import as_operator
 from . import storage
 from .bound import energy_bound
-from .matrices import MatrixBeliefs, explained_variance
+from .matrices import MatrixBeliefs, explained_variance, general_belief
 from .models import StatedModel, conditioned_prior, error_model
 from .pairs import conjugate_pairs
 from .solution import ErrorModel
@@ -121,7 +121,7 @@ class Posterior:
         return [max(blocks, key=lambda record: record.basis_steps)] if blocks else self.records
 
     def conjugate_pairs(self) -> tuple[Pairs, float]:
-        """Return all that is known of A, a prior's part too, as conjugate pairs, with the error in their Gram matrix."""
+        """Return all that is known of A, a prior's part too, as conjugate pairs, and their Gram matrix's error."""
         records = self._distinct_records()
         parts = [r.scaled_observations() if isinstance(r, ConjugateRecord) else r.observations() for r in records]
         for record in records:
@@ -169,10 +169,7 @@ class Posterior:
     @cached_property
     def _pairs(self) -> tuple[Pairs, float]:
         self._require_meaningful()
-        pairs, error = self.conjugate_pairs()
-        if error > 0.1:
-            raise np.linalg.LinAlgError("this belief needs a symmetric definite A, which the observations contradict")
-        return pairs, error
+        return self.conjugate_pairs()
 
     def _matrix_belief(self, name: str) -> MatrixNormal:
         self._require_whole(name)
@@ -182,6 +179,10 @@ class Posterior:
             raise TypeError(f"{name} is for real systems: the Hermitian projection is not complex-linear")
         if isinstance(first, SubspaceRecord) and isinstance(first.prior, MatrixNormal) and first.model == name:
             return conditioned_prior(first.prior, name, *(part.T for part in self.observations))
+        if isinstance(first, SubspaceRecord):
+            (pairs, error), (S, Y) = self._pairs, self.observations
+            if error > 1e-6 or len(pairs.S) < S.shape[1]:  # A need not be symmetric or definite here
+                return general_belief(*((S, Y) if name == "A" else (Y, S)), self.layout.space)
         sizes = [m.l2 / r.norms[-1] for m, r in zip(self._models, self.records, strict=True) if r.norms[-1] > r.gap]
         beliefs = MatrixBeliefs(self._pairs[0], first.M_diagonal, self.layout.space, max(sizes, default=0.0))
         return beliefs.matrix() if name == "A" else beliefs.inverse()
@@ -217,8 +218,8 @@ class Posterior:
         """
         self._require_whole("predictive_variance")
         pairs, error = self._pairs
-        if pairs.sign < 0:
-            raise np.linalg.LinAlgError("predictive_variance needs a positive definite A")
+        if pairs.sign < 0 or error > 0.1:
+            raise np.linalg.LinAlgError("predictive_variance needs a symmetric positive definite A")
         mapping, shape = linear_map(cross, self.layout.space.size, self.layout.like, "cross", copy=False)
         explained = explained_variance(pairs, error, mapping)
         xp = namespace(explained)
@@ -263,8 +264,8 @@ class Posterior:
         history = np.full((3, self.iterations + 1, len(self.records)), np.nan)
         for j, (record, model) in enumerate(zip(self.records, self._models, strict=True)):
             # Later steps removed a known part of each error, so only the last one is uncertain.
-            drops, unit = (np.abs(record.drops), record.unit) if isinstance(record, ConjugateRecord) else ([], 1.0)
-            removed = unit * np.sqrt(np.cumsum(drops[::-1])[::-1])
+            drops, unit = (record.drops, record.unit) if isinstance(record, ConjugateRecord) else ([], 1.0)
+            removed = unit * np.sqrt(np.cumsum(np.abs(drops)[::-1])[::-1])
             last = model.energy * np.sqrt(tails.scale_range(confidence, model.dof))[:, None]
             history[:, record.iterations - len(drops) : record.iterations, j] = np.hypot(removed, last)
             history[:, record.iterations :, j] = last
@@ -323,7 +324,7 @@ class Posterior:
             "records": list(self.records),
             "shape": self.layout.space.shape,
             "many": self.layout.many,
-            "settings": {**settings, "lost": lost + settings.get("lost", [])},
+            "settings": {**settings, "lost": lost + self.settings.get("lost", [])},
             "preconditioned": self.preconditioned,
         }
 
@@ -336,7 +337,7 @@ class Posterior:
         return posterior
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the posterior, without A and M, to an .npz file at exactly `path`. A failure leaves an old file whole."""
+        """Write the posterior, less A and M, as an .npz at exactly `path`. A failure leaves an old file whole."""
         storage.write(path, self._state())
 
     @classmethod

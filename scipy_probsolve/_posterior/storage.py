@@ -17,9 +17,18 @@ from .._beliefs.matrix_normal import MatrixNormal
 from .._beliefs.normal import Normal
 from .._iteration.record import ConjugateRecord, Memory, Pairs, Segment
 from .._iteration.subspace import SolutionRecord, SubspaceRecord
-from .._operators import Diagonal, Explicit, Kronecker, LowRankUpdate, Operator, Projected, SymmetricKronecker
+from .._operators import (
+    Diagonal,
+    Explicit,
+    Kronecker,
+    LowRankUpdate,
+    Operator,
+    Projected,
+    Sparse,
+    SparseInverse,
+    SymmetricKronecker,
+)
 from .._operators.composite import Congruence, Product, Scaled, Sum
-from .._operators.leaves import Sparse, SparseInverse
 
 FORMAT = 1
 HEADER = "scipy_probsolve"
@@ -58,7 +67,11 @@ KINDS: dict[str, tuple[type, Parts, Callable[..., Any]]] = {
     "Projected": (Projected, _attributes("expanded", "prior", "along", "observed"), Projected),
     "LowRankUpdate": (LowRankUpdate, _attributes("base", "left", "right", "weights"), LowRankUpdate),
     "Kronecker": (Kronecker, _attributes("factors"), lambda factors: Kronecker(*factors)),
-    "SymmetricKronecker": (SymmetricKronecker, lambda op: {"C": op.C, "D": None if op.has_equal_factors else op.D, "scale": op.scale}, SymmetricKronecker),
+    "SymmetricKronecker": (
+        SymmetricKronecker,
+        lambda op: {"C": op.C, "D": None if op.has_equal_factors else op.D, "scale": op.scale},
+        SymmetricKronecker,
+    ),
     "Scaled": (Scaled, _attributes("operator", "factor"), Scaled),
     "Sum": (Sum, _attributes("terms"), lambda terms: Sum(*terms)),
     "Product": (Product, _attributes("left", "right"), Product),
@@ -114,13 +127,13 @@ def require_known_format(version: int, source: str) -> None:
 
 def write(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
     tree, arrays = encode(state)
-    header = np.frombuffer(json.dumps(tree).encode(), np.uint8)
     contents: dict[str, Any] = {f"array_{i}": to_host(array) for i, array in enumerate(arrays)}
+    contents[HEADER] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
     target = Path(path).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with open(partial, "xb") as file:
-            np.savez(file, format_version=FORMAT, **{HEADER: header}, **contents)
+            np.savez(file, format_version=FORMAT, **contents)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
@@ -136,7 +149,15 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 if version is not None and version <= FORMAT:
                     count = sum(name.startswith("array_") for name in archive)
                     return decode(json.loads(archive[HEADER].tobytes()), [archive[f"array_{i}"] for i in range(count)])
-        except (zipfile.BadZipFile, OSError, EOFError, LookupError, NotImplementedError, TypeError, ValueError) as error:
+        except (
+            zipfile.BadZipFile,
+            OSError,
+            EOFError,
+            LookupError,
+            NotImplementedError,
+            TypeError,
+            ValueError,
+        ) as error:
             raise ValueError(f"{path} is not a saved posterior, or it is truncated or damaged: {error}") from error
     if version is not None:
         require_known_format(version, str(path))

@@ -12,7 +12,7 @@ from .._backends.system import System
 from .._iteration.conjugate import ConjugateColumn
 from .._iteration.record import FEW, ConjugateRecord, Memory
 from .._iteration.sweeps import Block, SharedProduct, Sweep, one_by_one
-from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
+from .._operators import DeviceSparse, Explicit, Opaque, Sparse
 from .._posterior import Posterior
 from .._posterior.posterior import Layout
 from . import reuse
@@ -126,9 +126,7 @@ class ConjugateGradients:
         return {**vars(self), "conversions": {}}
 
 
-def start_cg(
-    problem: Problem, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg"
-) -> Run:
+def start_cg(problem: Problem, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg") -> Run:
     system, options = problem.system, problem.options
     plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
     rule = stopping_rule(options, system, problem.like)

@@ -170,12 +170,25 @@ def _prior_estimate(prior: MatrixNormal, model: str, b: Array, system: System) -
 def _run(name: str, problem: Problem, kind: type[SubspaceRecord], **fields: Any) -> Result:
     system = problem.system
     if not system.on_host or system.space.distributed:
-        raise NotImplementedError(f"{name} takes a prior or a policy on NumPy arrays only; cg runs on devices and ranks")
+        raise NotImplementedError(
+            f"{name} takes a prior or a policy on NumPy arrays only; cg runs on devices and ranks"
+        )
     diagnosis.require_finite(system)  # a unit direction would read only part of A
     none = np.empty((0, system.space.size), system.dtype)
-    starts = [x0 if b_norm and x0 is not None and x0.any() else None for (_, b_norm), x0 in zip(problem.sides, problem.starts, strict=True)]
+    starts = [
+        x0 if b_norm and x0 is not None and x0.any() else None
+        for (_, b_norm), x0 in zip(problem.sides, problem.starts, strict=True)
+    ]
     records = [
-        kind(b=b, b_norm=b_norm, x=np.zeros_like(b) if x0 is None else x0, S=none, Y=none, M_diagonal=system.M_diagonal, **fields)
+        kind(
+            b=b,
+            b_norm=b_norm,
+            x=np.zeros_like(b) if x0 is None else x0,
+            S=none,
+            Y=none,
+            M_diagonal=system.M_diagonal,
+            **fields,
+        )
         for (b, b_norm), x0 in zip(problem.sides, starts, strict=True)
     ]
     run = subspace_run(name, records, system, problem.options, Layout(system.space, problem.many, problem.like))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, floating, namespace
-from .._operators import Operator, as_operator
-from .._operators.leaves import Sparse
+from .._operators import Operator, Sparse, as_operator
 from .._posterior import Posterior
 from .cg import ConjugateGradients, cg
 from .run import Result
@@ -79,7 +78,9 @@ class InverseOperator(Operator):
 
     def dot(self, x: Any) -> Any:
         """Multiply an array, a scalar, an operator or a belief."""
-        in_callers_form = hasattr(x, "local_array") or (isinstance(x, np.ndarray) and x.shape == getattr(self.A, "dims", 0))
+        in_callers_form = hasattr(x, "local_array") or (
+            isinstance(x, np.ndarray) and x.shape == getattr(self.A, "dims", 0)
+        )
         return self.solve(x) if in_callers_form else super().dot(x)
 
     @functools.cached_property

@@ -25,7 +25,9 @@ class NormalEquations(Operator):
     def pulled_back(self, data: Sequence[Array]) -> Array:
         """Return the sum of each term's adjoint times its weighted data. Data of None count as zero."""
         return sum(
-            adjoint.apply_vector(weight.apply_vector(d)) if isinstance(weight, Operator) else adjoint.apply_vector(d) * weight
+            adjoint.apply_vector(weight.apply_vector(d))
+            if isinstance(weight, Operator)
+            else adjoint.apply_vector(d) * weight
             for (_, adjoint, weight), d in zip(self.terms, data, strict=True)
             if d is not None
         )
@@ -91,7 +93,10 @@ def least_squares(
     (array([2.]), 0)
     """
     forward, Regs = as_operator(Op, "Op"), list(Regs or ())
-    epsRs, dataregs = [1.0] * len(Regs) if epsRs is None else epsRs, [None] * len(Regs) if dataregs is None else dataregs
+    epsRs, dataregs = (
+        [1.0] * len(Regs) if epsRs is None else epsRs,
+        [None] * len(Regs) if dataregs is None else dataregs,
+    )
     if not len(Regs) == len(epsRs) == len(dataregs):
         raise ValueError(f"there are {len(Regs)} Regs, {len(epsRs)} epsRs and {len(dataregs)} dataregs")
     weight = 1.0 if Weight is None else as_operator(Weight, "Weight")
@@ -118,4 +123,6 @@ def _data(values: Any, operator: Operator, name: str) -> Array:
         raise ValueError(f"{name} has shape {tuple(values.shape)}, but its operator has {operator.shape[0]} rows")
     if not all_finite(values):
         raise ValueError(f"{name} contains NaN or infinity")
-    return namespace(values).reshape(values if is_device_array(values) else values.astype(floating(values.dtype)), (-1,))
+    return namespace(values).reshape(
+        values if is_device_array(values) else values.astype(floating(values.dtype)), (-1,)
+    )

@@ -10,7 +10,7 @@ from .._arrays import Array
 from .._beliefs.conditioning import Contradiction
 from .._beliefs.matrix_normal import MatrixNormal
 from .._iteration.subspace import ProjectionColumn
-from .._operators.leaves import Explicit, Sparse
+from .._operators import Explicit, Sparse
 from .._posterior.models import conditioned_prior
 
 Policy = Callable[[ProjectionColumn], Array]
@@ -123,7 +123,7 @@ def _users(policy: Callable[[PolicyState], Any]) -> Policy:
         chosen = np.asarray(policy(PolicyState(column, belief)))
         if chosen.size != column.n or chosen.dtype.kind not in "biuf" or not np.all(np.isfinite(chosen)):
             raise ValueError(
-                f"policy must return a finite real vector of {column.n} entries, not {chosen.dtype} of shape {chosen.shape}"
+                f"policy must return {column.n} finite real numbers, not {chosen.dtype} of shape {chosen.shape}"
             )
         return chosen.ravel().astype(float)
 

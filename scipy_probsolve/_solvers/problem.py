@@ -13,9 +13,8 @@ from .._arrays import Array, all_finite, cast, floating, is_device_array, namesp
 from .._backends.dense import DenseMatrix, DenseSpace
 from .._backends.space import Space
 from .._backends.system import System
-from .._operators import Diagonal, Operator, as_operator, dense
+from .._operators import DeviceSparse, Diagonal, Explicit, Opaque, Operator, Sparse, as_operator, dense
 from .._operators.base import is_operator
-from .._operators.leaves import DeviceSparse, Explicit, Opaque, Sparse
 from .options import Options
 
 
@@ -32,13 +31,14 @@ class Problem:
 def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Options]) -> Problem:
     """Check the arguments; `keywords` checks the rest of them."""
     guess = None if isinstance(x0, str) else x0
+    space: Space
     if hasattr(b, "local_array") or hasattr(A, "base_comm"):
         from .._backends.distributed import DistributedSpace
 
-        space: Space = DistributedSpace(b)
+        space = scattered = DistributedSpace(b)
         with space.together():
             options = _options(keywords, x0)
-            b, guess = b.local_array, None if guess is None else space.local(guess, "x0")
+            b, guess = b.local_array, None if guess is None else scattered.local(guess, "x0")
             operators = _operators(A, M, space, b)
         space.require_same({**options.summary(), "x0": type(x0).__name__, "M": M is None, "the dtype of b": b.dtype})
         many = False

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, cast, epsilon, is_complex, namespace, stack
+from .._arrays import Array, cast, epsilon, is_complex, namespace, zeros_like
 from .._backends.system import System
 from .._iteration.record import ConjugateRecord, Memory, Pairs, Record
-from .._operators import Diagonal
-from .._operators.leaves import DeviceSparse, Explicit, Sparse
+from .._operators import DeviceSparse, Diagonal, Explicit, Sparse
 from .._posterior import Posterior
 from .._posterior.error_size import legs, longest
 from .._posterior.pairs import conjugate_pairs, row_norms
@@ -36,7 +35,7 @@ def vectors_to_deflate(system: System) -> int:
 
 
 def memory_to_learn_from(system: System) -> Memory | None:
-    """Sums of steps find the bottom of the spectrum. Its top needs whole directions, which only a dear product repays."""
+    """Sums of steps find the bottom of the spectrum. Its top needs whole directions, which dear products repay."""
     vectors = vectors_to_deflate(system)
     if not vectors:
         return None
@@ -63,13 +62,13 @@ class Knowledge:
         size = space.norm(first)
         if not 0 < size < math.inf:
             return None
-        expected, move = first * (1 / size), None
+        expected, move = first * (1 / size), zeros_like(b)
         for pairs in known:
             lengths = space.gram(pairs.S, expected) * pairs.sign
             if pairs is self.solutions:  # nearly dependent, so conjugate only to a few digits
                 lengths = np.linalg.lstsq(pairs.sign * space.gram(pairs.S, pairs.Y), lengths)[0]
-            step, expected = space.combine(lengths, pairs.S), expected - space.combine(lengths, pairs.Y)
-            move = step if move is None else move + step
+            move += space.combine(lengths, pairs.S)
+            expected = expected - space.combine(lengths, pairs.Y)
         x = move * size if record.base is None else record.base + move * size
         residual = b - system.times(x)
         seen = residual * (1 / size)
@@ -96,7 +95,10 @@ def recall(prior: Any, problem: Problem) -> Knowledge:
     if not prior.records or not problem.sides or not system.space.size:
         return Knowledge()
     if type(prior.records[0].b) is not type(like):
-        raise TypeError(f"prior holds {type(prior.records[0].b).__module__} arrays, but b is from {type(like).__module__}")
+        raise TypeError(f"prior holds {type(prior.records[0].b).__module__} arrays, but b does not")
+    with system.space.together():
+        if prior.records[0].b.shape != problem.sides[0][0].shape:
+            raise ValueError("prior is not partitioned as b is")
     if is_complex(prior.records[0].b) and system.dtype.kind != "c":
         return Knowledge()
     knowledge, count = Knowledge(), vectors_to_deflate(system)
@@ -163,7 +165,11 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
         return None
     for _ in range(2):  # the second pass removes the rounding of the first
         overlaps = np.linalg.lstsq(gram, space.gram(known.Y, s))[0]
-        s, y, coordinates = s - space.combine(overlaps, known.S), y - space.combine(overlaps, known.Y), coordinates + overlaps
+        s, y, coordinates = (
+            s - space.combine(overlaps, known.S),
+            y - space.combine(overlaps, known.Y),
+            coordinates + overlaps,
+        )
     left = sign * space.dot(s, y).real
     # The new part's product is known only to within the gap between the true and the recursive residual.
     if not left > max(100 * space.norm(s) * record.gap / record.b_norm, (100 * epsilon(s)) ** 2 * abs(energy)):
@@ -171,7 +177,9 @@ def _with_solution(known: Pairs | None, record: ConjugateRecord, system: System)
     size = known.S.shape[0]
     order = np.linalg.qr(np.column_stack([np.append(coordinates, math.sqrt(left)), np.eye(size + 1, size)]))[0]
     T = order.T[:SOLUTIONS] * np.append(np.ones(size), left**-0.5)
-    return Pairs(space.combine(T, xp.concat([known.S, s[None, :]])), space.combine(T, xp.concat([known.Y, y[None, :]])), sign)
+    return Pairs(
+        space.combine(T, xp.concat([known.S, s[None, :]])), space.combine(T, xp.concat([known.Y, y[None, :]])), sign
+    )
 
 
 def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, count: int) -> None:

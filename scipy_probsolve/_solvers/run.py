@@ -71,7 +71,9 @@ class Run(Solve):
 
     def posterior(self, copy: bool = True) -> Posterior:
         records = [column.snapshot(copy) for column in self.columns]
-        return Posterior(self.solver, records, self.layout, self.options.lasting(), self.system.sources, self.system.M is not None)
+        return Posterior(
+            self.solver, records, self.layout, self.options.lasting(), self.system.sources, self.system.M is not None
+        )
 
     def to_the_end(self) -> Result:
         self.complete()

@@ -42,7 +42,9 @@ class IntermediateResult:
 
     def _live(self, name: str) -> "Run":
         if self._run is None:
-            raise RuntimeError(f"intermediate_result.{name} must first be read inside the callback; the solve has moved on")
+            raise RuntimeError(
+                f"intermediate_result.{name} must first be read inside the callback; the solve has moved on"
+            )
         return self._run
 
     @cached_property

@@ -90,7 +90,11 @@ def test_equals_the_serial_solve(backend, partition, options, preconditioned, dt
 
 
 def test_two_reductions_an_iteration(partition):
-    A, M, b = Tridiagonal(partition), Tridiagonal(partition, 1 / DIAGONAL, 0), partition.scatter(SIDE, CountingComm(COMM))
+    A, M, b = (
+        Tridiagonal(partition),
+        Tridiagonal(partition, 1 / DIAGONAL, 0),
+        partition.scatter(SIDE, CountingComm(COMM)),
+    )
     counts = []
     for steps in (10, 30):
         CountingComm.reductions = 0
@@ -110,7 +114,10 @@ def test_callbacks_resume_samples_and_reuse(partition):
     x, info, posterior = ps.cg(A, partition.scatter(SIDE), callback=stop_on_one_rank)
     assert info == len(seen) == 6
     assert_allclose(whole(seen[-1]), whole(x))
-    samples, (low, high) = [whole(sample) for sample in posterior.x.sample(300, rng=0)], map(whole, posterior.x.interval(0.5))
+    samples, (low, high) = (
+        [whole(sample) for sample in posterior.x.sample(300, rng=0)],
+        map(whole, posterior.x.interval(0.5)),
+    )
     assert np.mean((low < samples) & (samples < high)) == pytest.approx(0.5, abs=0.08)
     x, info, posterior = posterior.resume(rtol=1e-10)
     assert (info, posterior.iterations) == (0, ps.cg(MATRIX, SIDE, rtol=1e-10)[2].iterations)

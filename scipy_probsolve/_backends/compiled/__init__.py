@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import Array
-from ..._operators.leaves import Sparse
+from ..._operators import Sparse
 from ..base import Backend
 from ..fused import FusedBackend
 from ..system import System

@@ -14,7 +14,7 @@ from numba.extending import overload, register_jitable
 from .intrinsics import atomic_add, atomic_load, atomic_max, pointer, prefetch, yield_processor
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+OPTIONS: Any = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 inner = register_jitable(**OPTIONS)
 
 
@@ -206,7 +206,9 @@ def _work(thread: int, round_: int, board: Any, bounds: Any, scalars: Any, matri
         elif phase == PRODUCT:
             scalars[chunk, 0] = product(matrix, p, q, low, high)
         else:
-            scalars[chunk, 0], scalars[chunk, 1] = _advance(step, q, m, carray(pointer(board[R], scalars), n), low, high)
+            scalars[chunk, 0], scalars[chunk, 1] = _advance(
+                step, q, m, carray(pointer(board[R], scalars), n), low, high
+            )
         done += 1
     if done:
         atomic_add(board, FINISHED, done)
@@ -300,6 +302,11 @@ def fill_bands(rows: Any, offsets: Any, bands: Any, tolerance: float, low: int, 
     return FILLED
 
 
+@inner
+def _length(pointers: Any, row: int) -> Any:
+    return np.intp(pointers[row + 1]) - np.intp(pointers[row])
+
+
 @entry
 def sort_windows(pointers: Any, rows: Any, widths: Any, low: int, high: int) -> None:
     """Order the rows of each window by falling length, and note the entries in each slice."""
@@ -308,11 +315,11 @@ def sort_windows(pointers: Any, rows: Any, widths: Any, low: int, high: int) -> 
         end = min(window + WINDOW, high)
         starts[:] = 0
         for i in range(window, end):
-            starts[256 - min(np.intp(pointers[i + 1] - pointers[i]), 255)] += 1
+            starts[256 - min(_length(pointers, i), 255)] += 1
         for length in range(256):
             starts[length + 1] += starts[length]
         for i in range(window, end):
-            length = np.intp(pointers[i + 1] - pointers[i])
+            length = _length(pointers, i)
             lane = window + starts[255 - min(length, 255)]
             starts[255 - min(length, 255)] += 1
             rows[lane] = i - window

@@ -83,7 +83,9 @@ class Team:
         arguments = (self.zero, self.zero, self.zero, addresses, self.board, self.bounds, self.scalars, self.matrix)
         self.board[kernels.THREADS] = wanted
         for thread in range(len(self.helpers) + 1, wanted):
-            self.helpers.append(threading.Thread(target=self.run, name="scipy_probsolve", args=(kernels.ASSIST * thread, *arguments)))
+            self.helpers.append(
+                threading.Thread(target=self.run, name="scipy_probsolve", args=(kernels.ASSIST * thread, *arguments))
+            )
             self.helpers[-1].start()
 
     def dismiss(self) -> None:

@@ -1,0 +1,59 @@
+"""From whatever the caller gives to an operator."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._arrays import (
+    is_dense,
+    is_device_array,
+)
+from .base import Operator, is_operator
+from .leaves import Explicit, Opaque
+from .sparse import DeviceSparse, Sparse
+
+
+def as_operator(matrix: Any, name: str = "the operator") -> Operator:
+    """Wrap an array, a sparse matrix or any operator as an `Operator`, without copying it.
+
+    Parameters
+    ----------
+    matrix : array, sparse matrix, or object with ``shape`` and ``matvec``
+        What to wrap.
+    name : str, optional
+        What error messages call it.
+
+    Returns
+    -------
+    Operator
+        The wrapper.
+
+    Examples
+    --------
+    >>> float(ps.as_operator(np.diag([1.0, 2.0])).inv().trace())
+    1.5
+    """
+    if isinstance(matrix, Operator):
+        return matrix
+    if is_operator(matrix):
+        if len(matrix.shape) != 2:
+            raise ValueError(f"{name} must have two dimensions, but its shape is {matrix.shape}")
+        return Opaque(matrix, name)
+    if not (sp.issparse(matrix) or is_device_array(matrix) or is_cupy_sparse(matrix)):
+        array = np.asarray(matrix)
+        if array.dtype.kind not in "biufc":
+            raise TypeError(
+                f"{name} must be an array of numbers, a sparse matrix or an object with shape and matvec, "
+                f"not {type(matrix).__name__}" + (f" of {array.dtype}" if array.ndim else "")
+            )
+        matrix = np.atleast_2d(array) if array.size == 1 else array
+    if len(matrix.shape) != 2:
+        raise ValueError(f"{name} must have two dimensions, but its shape is {tuple(matrix.shape)}")
+    if sp.issparse(matrix):
+        return Sparse(matrix)
+    return Explicit(matrix) if is_dense(matrix) else DeviceSparse(matrix)
+
+
+def is_cupy_sparse(matrix: object) -> bool:
+    return type(matrix).__module__.startswith("cupyx.scipy.sparse") and hasattr(matrix, "tocsr")
