@@ -188,7 +188,7 @@ def test_bad_arguments_are_named_before_any_product(solver, options, error, matc
     ("A", "b", "options", "match"),
     [
         (np.ones((8, 7)), B, {}, "square"),
-        (np.ones(8), B, {}, "two dimensions"),
+        (np.ones(8), B, {}, "expected 2-D A"),
         (T, B[:7], {}, "do not fit"),
         (T, ["a"] * 8, {}, "b must be"),
         ("A", B, {}, "A must be"),

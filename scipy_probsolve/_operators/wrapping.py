@@ -14,7 +14,7 @@ from .leaves import Explicit, Opaque
 from .sparse import DeviceSparse, Sparse
 
 
-def as_operator(matrix: Any, name: str = "the operator") -> Operator:
+def as_operator(matrix: Any, name: str = "matrix") -> Operator:
     """Wrap an array, a sparse matrix or any operator as an `Operator`, without copying it.
 
     Parameters
@@ -38,7 +38,7 @@ def as_operator(matrix: Any, name: str = "the operator") -> Operator:
         return matrix
     if is_operator(matrix):
         if len(matrix.shape) != 2:
-            raise ValueError(f"{name} must have two dimensions, but its shape is {matrix.shape}")
+            raise ValueError(f"expected 2-D {name}, but its shape is {matrix.shape}")
         return Opaque(matrix, name)
     if not (sp.issparse(matrix) or is_device_array(matrix) or is_cupy_sparse(matrix)):
         array = np.asarray(matrix)
@@ -49,7 +49,7 @@ def as_operator(matrix: Any, name: str = "the operator") -> Operator:
             )
         matrix = np.atleast_2d(array) if array.size == 1 else array
     if len(matrix.shape) != 2:
-        raise ValueError(f"{name} must have two dimensions, but its shape is {tuple(matrix.shape)}")
+        raise ValueError(f"expected 2-D {name}, but its shape is {tuple(matrix.shape)}")
     if sp.issparse(matrix):
         return Sparse(matrix)
     return Explicit(matrix) if is_dense(matrix) else DeviceSparse(matrix)

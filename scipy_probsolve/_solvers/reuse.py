@@ -119,7 +119,7 @@ def recall(prior: Any, problem: Problem) -> Knowledge:
 
 
 def _has_outliers(record: Record) -> bool:
-    """Tell whether steps grew longer as large eigenvalues were removed. If not, a dense basis costs more than it saves."""
+    """Tell whether steps grew as large eigenvalues were removed. If not, a dense basis costs more than it saves."""
     if not isinstance(record, ConjugateRecord) or record.inherited or len(record.drops) < 8:
         return True
     lengths = longest(legs(record)).lengths
