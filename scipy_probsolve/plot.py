@@ -171,11 +171,10 @@ def matrix_belief(belief: MatrixNormal, samples: int = 2, *, rng: Any = None, ax
     """
     mean, drawn = belief.mean.todense(), belief.sample(samples, rng)
     std = np.sqrt(np.maximum(belief.cov.diagonal(), 0)).reshape(belief.shape)
-    limit = max(abs(mean).max(), abs(drawn).max(initial=0))
-    signed = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
+    limit = abs(drawn).max(initial=0)
     ax = _axes(ax, 2 + samples, (3.1 * (2 + samples), 2.7))
-    _image(ax[0], mean, "mean", **signed)
+    _image(ax[0], mean, "mean", cmap="RdBu_r", vmin=-abs(mean).max(), vmax=abs(mean).max())
     _image(ax[1], std, "standard deviation", cmap="magma", vmin=0)
     for i, sample in enumerate(drawn):
-        _image(ax[2 + i], sample, f"sample {i + 1}", **signed)
+        _image(ax[2 + i], sample, f"sample {i + 1}", cmap="RdBu_r", vmin=-limit, vmax=limit)
     return ax

@@ -131,7 +131,7 @@ def test_many_right_hand_sides(form, dtype):
 def test_columns_of_an_operator_share_each_product():
     A = Counted(laplacian(20, 20))
     _, _, posterior = ps.cg(A, noise((400, 8)))
-    assert A.calls <= posterior.iterations + 8
+    assert A.calls <= posterior.iterations + 9
     assert A.products == posterior.matvecs
 
 

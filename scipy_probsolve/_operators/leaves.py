@@ -142,7 +142,8 @@ class Opaque(Operator):
         super().__init__(dtype, (columns, rows) if adjoint else (rows, columns))
         self.source, self.name, self.is_adjoint, self.vector_shape = source, name, adjoint, self.shape[:1]
         self.vector_product: Any = getattr(source, "rmatvec" if adjoint else "matvec", None)
-        self.matrix_product = getattr(source, "rmatmat" if adjoint else "matmat", None)
+        self.matrix_product: Any = getattr(source, "rmatmat" if adjoint else "matmat", None)
+        self._has_matmat = False if self.matrix_product is None else None
         if self.vector_product is None:
             raise NotImplementedError(f"{name} has no rmatvec, so its adjoint is unknown")
 
@@ -156,21 +157,26 @@ class Opaque(Operator):
             raise ValueError(f"{self.name} has shape {self.shape} but returned a product of shape {tuple(y.shape)}")
         return namespace(y).reshape(y, (-1,))
 
+    def has_matmat(self, like: Array) -> bool:
+        """Tell a real ``matmat`` from the loop over ``matvec`` that SciPy and PyLops supply in its place.
+
+        That loop is slow, fails on a matvec for 1-D vectors only, and repeats one column from a reused buffer.
+        Given no column, it has nothing to stack and raises.
+        """
+        if self._has_matmat is None:
+            try:
+                self.matrix_product(beside(like, np.empty((self.shape[1], 0), floating(numpy_dtype(like)))))
+                self._has_matmat = True
+            except Exception as error:
+                self._has_matmat = "at least one array" not in str(error)
+        return self._has_matmat
+
     def apply(self, X: Array) -> Array:
         xp = namespace(X)
         if X.shape[1] == 0:
             return beside(X, np.zeros((self.shape[0], 0), floating(self.dtype, numpy_dtype(X))))
-        if self.matrix_product is not None:
-            # SciPy's default matmat hands matvec 2-D columns and keeps what it returns uncopied,
-            # so it fails on a matvec for 1-D vectors and repeats one column from a reused buffer.
-            try:
-                Y = xp.reshape(xp.asarray(self.matrix_product(X)), (self.shape[0], X.shape[1]))
-                if X.shape[1] == 1:
-                    return copy_of(Y)
-                if bool(Y[Y.shape[0] // 2, 0] != Y[Y.shape[0] // 2, -1]) or bool(xp.any(Y[:, 0] != Y[:, -1])):
-                    return Y
-            except (ValueError, TypeError, IndexError, AssertionError):
-                self.matrix_product = None
+        if X.shape[1] > 1 and self.has_matmat(X):
+            return xp.reshape(xp.asarray(self.matrix_product(X)), (self.shape[0], X.shape[1]))
         return xp.stack([copy_of(self.apply_vector(copy_of(X[:, j]))) for j in range(X.shape[1])], axis=1)
 
     def _adjoint(self) -> Operator:

@@ -160,6 +160,8 @@ def _step_limit(options: Options) -> int:
 def _sweep(system: System, columns: Sequence[ConjugateColumn], plan: Memory | None) -> Sweep:
     if len(columns) < 2 or isinstance(system.A, Sparse | DeviceSparse):
         return one_by_one
+    if isinstance(system.A, Opaque) and not system.A.has_matmat(columns[0].record.b):
+        return one_by_one
     basis = columns[0].backend.basis
     if plan is None or basis is None or not plan.basis or not isinstance(system.A, Explicit):
         return SharedProduct()
