@@ -79,6 +79,12 @@ def test_resume_asks_for_what_was_not_saved(tmp_path):
     assert ps.Posterior.load(path, A, jacobi(A)).resume(quantity=np.ones(36))[1] == 0
 
 
+def test_beliefs_pickle_on_their_own():
+    posterior = ps.cg(A, B, maxiter=6)[2]
+    for belief in (posterior.x, posterior.Ainv, np.ones((2, 36)) @ (posterior.Ainv @ B)):
+        assert_array_equal(pickle.loads(pickle.dumps(belief)).sample(rng=0), belief.sample(rng=0))
+
+
 def test_meaningless_beliefs_stay_so():
     posterior = pickle.loads(pickle.dumps(ps.cg(tridiagonal(8, 0.5), np.arange(8.0))[2]))
     with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):

@@ -1,5 +1,6 @@
 """One solve, beside SciPy's."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -31,17 +32,16 @@ class Solve:
         A = SYSTEMS[system]()
         limit = 100 if A.shape[0] > 10_000 else None
         self.solve = partial(SOLVERS[solver], A, systems.noise(A.shape[0]), rtol=1e-6, maxiter=limit)
-
-    def peakmem_solve(self, system, solver):
-        self.solve()
-
-
-class WarmSolve(Solve):
-    peakmem_solve = None
-
-    def setup(self, system, solver):
-        super().setup(system, solver)
         systems.load_kernels()
+
+    def track_peak_bytes(self, system, solver):
+        """Count the solve's own memory. The process's peak is that of building the matrix."""
+        self.solve()
+        tracemalloc.start()
+        self.solve()
+        return tracemalloc.get_traced_memory()[1]
+
+    track_peak_bytes.unit = "bytes"
 
     def time_solve(self, system, solver):
         self.solve()

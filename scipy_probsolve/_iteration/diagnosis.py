@@ -73,4 +73,5 @@ def observed_asymmetry(record: ConjugateRecord, space: Space) -> str:
     gram = np.array([[space.dot(segment.steps, y) for y in products] for segment in latest], ndmin=2)
     sizes = np.sqrt(abs(gram.diagonal()))
     plain = gram.size and np.any(abs(gram - gram.conj().T) > 0.1 * sizes * sizes[:, None])
-    return f"A is not {'Hermitian' if gram.dtype.kind == 'c' else 'symmetric'}" if plain else ""
+    kind = "Hermitian" if gram.dtype.kind == "c" else "symmetric"
+    return f"A is not {kind}, or is too ill-conditioned for its precision" if plain else ""

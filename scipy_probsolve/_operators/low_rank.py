@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -173,7 +174,15 @@ class _Rooted(LowRankUpdate):
         return self.make_root()
 
     def congruence(self, W: Operator) -> Operator:
-        return with_root(super().congruence(W), lambda: Product(W, self.root()))
+        return with_root(super().congruence(W), partial(_mapped_root, W, self))
+
+
+def _mapped_root(W: Operator, cov: Operator) -> Operator:
+    return Product(W, cov.root())
+
+
+def _extended_root(cov: Operator, u: Array) -> Operator:
+    return SideBySide(cov.root(), Explicit(u[:, None]))
 
 
 def with_root(cov: Any, make_root: Callable[[], Operator]) -> Operator:
@@ -184,7 +193,7 @@ def with_root(cov: Any, make_root: Callable[[], Operator]) -> Operator:
 
 def plus_outer(cov: Operator, u: Array) -> Operator:
     """Return the covariance ``cov + u uᴴ``."""
-    return with_root(LowRankUpdate(cov, u), lambda: SideBySide(cov.root(), Explicit(u[:, None])))
+    return with_root(LowRankUpdate(cov, u), partial(_extended_root, cov, u))
 
 
 def join_columns(*blocks: Array) -> Array:
@@ -229,7 +238,7 @@ class Projected(LowRankUpdate):
         return xp.clip(xp.real(diagonal) if is_complex(diagonal) else diagonal, 0.0, None)
 
     def congruence(self, W: Operator) -> Operator:
-        return with_root(super().congruence(W), lambda: Product(W, self.root()))
+        return with_root(super().congruence(W), partial(_mapped_root, W, self))
 
     def inv(self) -> Operator:
         return dense.raise_singular() if self.observed.shape[1] else self.prior.inv()
