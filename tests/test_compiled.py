@@ -61,6 +61,9 @@ def product(A, p, threads=1):
         (sp.triu(GRID, format="csr"), kernels.Slices),
         (sp.csr_array(GRID * (1 + 1j)), kernels.Slices),
         (shuffled(varied(GRID)), kernels.Slices),
+        (shuffled(varied(GRID)).astype("f"), kernels.Slices),
+        (shuffled(varied(GRID, spread=1 + 1j)).astype("F"), kernels.Slices),
+        (shuffled(laplacian(801, 801)), kernels.Slices),  # wide indices, prefetching, and a last slice of one row
     ],
 )
 def test_each_storage_multiplies_as_scipy_does(A, form, threads):

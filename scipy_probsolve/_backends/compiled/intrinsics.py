@@ -5,6 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
+from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the caller's arguments
 
@@ -49,16 +50,64 @@ def pointer(typing_context: Any, address: Any, like: Any) -> Any:
     return types.CPointer(like.dtype)(types.int64, like), generate
 
 
+LANES = 4
+WORD, LONG = ir.IntType(32), ir.IntType(64)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    byte = ir.PointerType(ir.IntType(8))
+    function = builder.module.declare_intrinsic(
+        "llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [byte, WORD, WORD, WORD])
+    )
+    builder.call(function, [builder.bitcast(address, byte), WORD(0), WORD(3), WORD(1)])  # to read, as data
+
+
 @intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Ask for array[index] ahead of its use. An index past the end is harmless."""
+def lane_sums(typing_context: Any, values: Any, columns: Any, p: Any, start: Any, end: Any, ahead: Any) -> Any:
+    """Sum ``values[k] * p[columns[k]]`` over start ≤ k < end, apart for each k modulo LANES.
+
+    Numba would load each value by itself, and loads are what limits a product in cache. Unless `ahead` is zero,
+    the entries that far on are prefetched.
+    """
+    parts = 2 if isinstance(values.dtype, types.Complex) else 1
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte, word = ir.PointerType(ir.IntType(8)), ir.IntType(32)
-        function = builder.module.declare_intrinsic(
-            "llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        data, indices, source = (
+            context.make_array(t)(context, builder, a).data for t, a in zip(signature.args[:3], arguments, strict=False)
         )
-        address = builder.bitcast(_slot(context, builder, signature, arguments), byte)
-        builder.call(function, [address, word(0), word(3), word(1)])  # to read, into every cache level, as data
+        first, last, distance = arguments[3:]
+        real = context.get_value_type(getattr(values.dtype, "underlying_float", values.dtype))
+        vector = ir.VectorType(real, LANES * parts)
+        # A complex product needs a second sum, with the two parts of p swapped.
+        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(parts)]
+        with cgutils.for_range_slice(builder, first, last, LONG(LANES)) as (k, _):
+            with builder.if_then(builder.icmp_unsigned("!=", distance, LONG(0))):
+                for array in (data, indices):
+                    _prefetch(builder, builder.gep(array, [builder.add(k, distance)]))
+            gathered = [vector(ir.Undefined)] * parts
+            for lane in range(LANES):
+                column = builder.zext(builder.load(builder.gep(indices, [builder.add(k, LONG(lane))])), LONG)
+                entry = builder.bitcast(builder.gep(source, [column]), ir.PointerType(real))
+                for part in range(parts):
+                    number = builder.load(builder.gep(entry, [LONG(part)]))
+                    for swap in range(parts):
+                        gathered[swap] = builder.insert_element(
+                            gathered[swap], number, WORD(lane * parts + (part ^ swap))
+                        )
+            weights = builder.load(builder.bitcast(builder.gep(data, [k]), ir.PointerType(vector)), align=4)
+            for total, entries in zip(sums, gathered, strict=True):
+                term = builder.fmul(weights, entries, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        straight, *swapped = (
+            [builder.extract_element(builder.load(total), WORD(i)) for i in range(vector.count)] for total in sums
+        )
+        if swapped:
+            straight = [
+                cgutils.make_anonymous_struct(
+                    builder, [builder.fsub(*straight[i : i + 2]), builder.fadd(*swapped[0][i : i + 2])]
+                )
+                for i in range(0, vector.count, 2)
+            ]
+        return context.make_tuple(builder, signature.return_type, straight)
 
-    return types.void(array, types.uintp), generate
+    return types.UniTuple(values.dtype, LANES)(values, columns, p, types.int64, types.int64, types.int64), generate

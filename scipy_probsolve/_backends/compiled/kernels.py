@@ -11,7 +11,7 @@ import numpy as np
 from numba import carray, uintp
 from numba.extending import overload, register_jitable
 
-from .intrinsics import atomic_add, atomic_load, atomic_max, pointer, prefetch, yield_processor
+from .intrinsics import LANES, atomic_add, atomic_load, atomic_max, lane_sums, pointer, yield_processor
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 OPTIONS: Any = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
@@ -28,7 +28,6 @@ def entry(function: Any) -> Any:
 # Storage formats, and q = A p over a range of rows. Each product returns its share of pᴴq.
 
 WINDOW = 128  # rows that `Slices` sorts together; every range starts at a multiple of it
-SLICE = 4
 AHEAD, ENTRIES_IN_CACHE = 1024, 2_500_000  # prefetching gains 15% from main memory, and costs 10% from cache
 
 
@@ -85,27 +84,16 @@ def _rows(matrix: Any, p: Any, q: Any, low: Any, high: Any) -> Any:
 
 def _slices(matrix: Any, p: Any, q: Any, low: Any, high: Any) -> Any:
     pointers, columns, values, rows = matrix
-    one, two, three, four = uintp(1), uintp(2), uintp(3), uintp(SLICE)
+    ahead = AHEAD if len(values) > ENTRIES_IN_CACHE else 0
     total = q.dtype.type(0)
-    for group in range(low // four, (high + three) // four):
-        a = b = c = d = q.dtype.type(0)
-        k, end = uintp(pointers[group]), uintp(pointers[group + one])
-        while k < end:
-            if len(values) > ENTRIES_IN_CACHE:
-                prefetch(values, k + uintp(AHEAD))
-                prefetch(columns, k + uintp(AHEAD))
-            a += values[k] * p[columns[k]]
-            b += values[k + one] * p[columns[k + one]]
-            c += values[k + two] * p[columns[k + two]]
-            d += values[k + three] * p[columns[k + three]]
-            k += four
-        lane = group * four
-        window = lane - lane % uintp(WINDOW)
-        for j, value in ((uintp(0), a), (one, b), (two, c), (three, d)):
-            if lane + j < high:
-                row = window + uintp(rows[lane + j])
-                q[row] = value
-                total += np.conj(p[row]) * value
+    for lane in range(np.intp(low), np.intp(high), LANES):
+        group, window = uintp(lane) // uintp(LANES), uintp(lane) - uintp(lane) % uintp(WINDOW)
+        sums = lane_sums(values, columns, p, pointers[group], pointers[group + uintp(1)], ahead)
+        for j in range(LANES):
+            if uintp(lane + j) < high:
+                row = window + uintp(rows[uintp(lane + j)])
+                q[row] = sums[j]
+                total += np.conj(p[row]) * sums[j]
     return total
 
 
@@ -323,7 +311,7 @@ def sort_windows(pointers: Any, rows: Any, widths: Any, low: int, high: int) -> 
             lane = window + starts[255 - min(length, 255)]
             starts[255 - min(length, 255)] += 1
             rows[lane] = i - window
-            widths[lane // SLICE] = max(widths[lane // SLICE], SLICE * length)
+            widths[lane // LANES] = max(widths[lane // LANES], LANES * length)
 
 
 @entry
@@ -332,7 +320,7 @@ def fill_slices(source: Any, slices: Any, low: int, high: int) -> None:
     pointers, columns, values = source
     for lane in range(uintp(low), uintp(high)):
         row = lane - lane % uintp(WINDOW) + uintp(slices.rows[lane])
-        at = uintp(slices.pointers[lane // uintp(SLICE)]) + lane % uintp(SLICE)
+        at = uintp(slices.pointers[lane // uintp(LANES)]) + lane % uintp(LANES)
         for k in range(uintp(pointers[row]), uintp(pointers[row + uintp(1)])):
             slices.columns[at], slices.values[at] = columns[k], values[k]
-            at += uintp(SLICE)
+            at += uintp(LANES)

@@ -73,7 +73,7 @@ def _fill_bands(rows: Rows, offsets: np.ndarray, bands: np.ndarray, team: Team) 
 
 def _as_slices(rows: Rows, team: Team) -> Slices | None:
     n = len(rows.pointers) - 1
-    order, pointers = np.empty(n, np.uint8), np.zeros(-(-n // kernels.SLICE) + 1, np.int64)
+    order, pointers = np.empty(n, np.uint8), np.zeros(-(-n // kernels.LANES) + 1, np.int64)
     team.share(lambda low, high: kernels.sort_windows(rows.pointers, order, pointers[1:], low, high))
     size = int(np.cumsum(pointers, out=pointers)[-1])
     if size > 1.25 * rows.pointers[-1]:
