@@ -110,7 +110,8 @@ class ConjugateColumn(Column):
         half = len(norms) // 2
         rate = math.log(max(norms[half] / norm, 1.001)) / (len(norms) - half)
         needed = math.log(norm / self.alarm) / rate if self.alarm else math.inf
-        self.backend.expect(min(needed, self.limit - len(norms)) + self.system.cache.get("steps", 0))
+        believable = 6 * len(norms)  # the residual often stands still at first
+        self.backend.expect(min(needed, believable, self.limit - len(norms)) + self.system.cache.get("steps", 0))
 
     def _learn_scale(self) -> None:
         """Scale the direction by the size of A, so that pᴴA p is near 1 and cannot underflow."""

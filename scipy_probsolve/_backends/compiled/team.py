@@ -16,7 +16,7 @@ import numpy as np
 
 from . import kernels
 
-ENTRIES_PER_CHUNK = 16_000
+ENTRIES_PER_CHUNK = 24_000
 MOST_CHUNKS = 128
 ENTRIES_THAT_REPAY_A_THREAD = 1_500_000
 _compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
