@@ -112,6 +112,11 @@ def test_threads_follow_the_users_setting(fresh_python, monkeypatch):
         assert int(fresh_python(code)) > 1
 
 
+def test_it_solves_with_numba_switched_off(fresh_python, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert fresh_python("import scipy_probsolve._backends.compiled; print(ps.cg(laplacian(9, 9), noise(81))[1])") == "0"
+
+
 def test_solves_from_several_threads():
     sides = noise((6, 19500))
     with ThreadPoolExecutor(6) as pool:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
 
 from ..._arrays import Array
 from ..._operators import Sparse
 from ..base import Backend
+from ..blas import BlasBackend
 from ..fused import FusedBackend
 from ..system import System
 from . import kernels, storage
@@ -22,6 +24,8 @@ ENTRIES_THAT_REPAY_CONVERSION = 1_000_000  # Python's own share of a conversion,
 
 def compiled_backends(system: System) -> Callable[[], Backend]:
     """Return a maker of backends that share one team of threads."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return partial(BlasBackend, system)
     A, cache = system.A, system.cache
     own = storage.compressed_rows(A.matrix) if isinstance(A, Sparse) and A.matrix.format == "csr" else EXTERNAL
     nonzeros, pointers = A.matrix.nnz if isinstance(A, Sparse) else 0, own.pointers if isinstance(own, Rows) else None
