@@ -128,6 +128,11 @@ def test_many_right_hand_sides(form, dtype):
     assert np.all(np.linalg.norm(A @ S - Y, axis=0) <= 1e-9 * np.linalg.norm(Y, axis=0))
 
 
+def test_a_column_gets_the_error_bars_that_it_would_alone(backend):
+    A, B = laplacian(40, 40), noise((1600, 2))
+    assert_allclose(ps.cg(A, B, rtol=1e-9)[2].x.std[:, 1], ps.cg(A, B[:, 1], rtol=1e-9)[2].x.std, rtol=1e-4)
+
+
 def test_columns_of_an_operator_share_each_product():
     A = Counted(laplacian(20, 20))
     _, _, posterior = ps.cg(A, noise((400, 8)))

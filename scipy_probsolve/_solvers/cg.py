@@ -20,6 +20,7 @@ from .options import Options, count, reject_unknown
 from .problem import Problem, check_problem
 from .run import Result, Run, stopping_rule
 
+FEWER = replace(FEW, pairs=4, segments=3)  # the same error bars; with many columns, fresh memory costs time
 EVERY_STEP = replace(FEW, pairs=sys.maxsize, every_step=True)
 
 
@@ -129,6 +130,8 @@ class ConjugateGradients:
 def start_cg(problem: Problem, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg") -> Run:
     system, options = problem.system, problem.options
     plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
+    if plan is FEW and problem.many:
+        plan = FEWER
     rule = stopping_rule(options, system, problem.like)
     knowledge = None if prior is None else reuse.recall(prior, problem)
     spent = (knowledge.products if knowledge else 0) + (isinstance(system.A, Opaque) and system.A.probed)

@@ -40,7 +40,6 @@ class CompiledBackend(FusedBackend):
         super().__init__(system)
         self.team = team
         self.addresses = np.zeros(kernels.VECTORS, np.int64)  # of arrays that this object keeps alive
-        self.own_q: Array = None
         if self.cheap_M and system.M is not None:
             point(self.addresses, kernels.M, system.M.values)
 
@@ -49,8 +48,7 @@ class CompiledBackend(FusedBackend):
 
     def load(self, r: Array, p: Array = None, s: Array = None) -> None:
         super().load(r, p, s)
-        self.own_q = np.empty_like(r) if isinstance(self.system.A, Sparse) else self.r
-        for slot, vector in enumerate((self.r, self.p, self.s, self.own_q, self.r)):
+        for slot, vector in enumerate((self.r, self.p, self.s, self.team.q, self.r)):
             point(self.addresses, slot, vector)
 
     def take_steps(self) -> Array:
@@ -89,8 +87,8 @@ class CompiledBackend(FusedBackend):
             self.flush()
             self.q = None  # freed first, the last product's memory serves the next
             return super().observe()
-        if self.q is not self.own_q:
-            self.q = self.own_q
+        if self.q is not self.team.q:
+            self.q = self.team.q
             point(self.addresses, kernels.Q, self.q)
         if self.turn_due is None:
             return self._run(PRODUCT, 0.0, 0.0, 0.0, self.addresses)[0]

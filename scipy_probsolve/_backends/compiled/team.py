@@ -49,6 +49,7 @@ class Team:
         self.chunks = len(self.bounds) - 1
         self.threads = 1 if alone or self.chunks == 1 else min(thread_limit(), self.chunks)
         self.scalars = np.zeros((self.chunks + 1, 128 // dtype.itemsize), dtype)
+        self.q = np.empty(n, dtype)  # a product is used up within its step, so columns share one
         self.zero = 0j if dtype.kind == "c" else 0.0
         self.helpers: list[threading.Thread] = []
         self._steps = self._next_look = 0
