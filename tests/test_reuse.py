@@ -102,6 +102,7 @@ def test_priors_of_other_types_and_solvers():
     for prior in (
         ps.cg(GRID.astype("f"), b.astype("f"), rtol=1e-3)[2],
         ps.cg(GRID, 1j * b)[2],
+        ps.cg(GRID * 1e200, b, prior=ps.cg(GRID * 1e200, b + 0.1)[2])[2],
         ps.cg(GRID, noise((400, 3)))[2],
         ps.cg(GRID, 0 * b)[2],
         ps.cg(GRID - sp.eye_array(400), b, maxiter=3000)[2],
@@ -111,8 +112,17 @@ def test_priors_of_other_types_and_solvers():
             x, info, _ = ps.cg(A, side, prior=prior, rtol=1e-9)
             assert info == 0
             assert residual(GRID, x, side) <= 1e-9
+        assert ps.cg(Counted(GRID.astype("f")), b.astype("f"), prior=prior, rtol=1e-3)[1] == 0
     with pytest.raises(ValueError, match="400 unknowns"):
         ps.cg(np.eye(3), np.ones(3), prior=prior)
+
+
+def test_a_zero_right_hand_side_forgets_nothing():
+    inverse, steps = ps.InverseOperator(Counted(GRID)), []
+    for b in [*noise((3, 400)), np.zeros(400), noise(400, 1)]:
+        inverse @ b
+        steps.append(inverse.posterior.iterations)
+    assert steps[-1] < min(1.2 * steps[2], steps[0] / 2)
 
 
 def test_memory_stops_growing():

@@ -1,6 +1,5 @@
 """Conjugate directions with their products, for deflation and reorthogonalisation."""
 
-import numpy as np
 from array_api_compat import device
 
 from .._arrays import Array, epsilon, namespace
@@ -41,16 +40,3 @@ def _with_room(filled: Array, rows: int) -> Array:
     larger = namespace(filled).empty((rows, filled.shape[1]), dtype=filled.dtype, device=device(filled))
     larger[: filled.shape[0], :] = filled
     return larger
-
-
-def whitening(gram: np.ndarray, tolerance: float) -> np.ndarray:
-    """Return the T for which the rows T·V are orthonormal, given the Gram matrix of the rows V.
-
-    Combinations whose squared norm is under `tolerance`, with each row of V normalised, are left out.
-    The best determined come first.
-    """
-    sizes = np.sqrt(np.maximum(gram.diagonal().real, 0))
-    scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
-    values, vectors = np.linalg.eigh((gram + gram.conj().T) / 2 * scales * scales[:, None])
-    kept = np.flatnonzero(values > tolerance)[::-1]
-    return (vectors[:, kept] / np.sqrt(values[kept])).T * scales

@@ -4,7 +4,10 @@ That product is only in SciPy's BLAS. NumPy's has its own pool of spinning threa
 several times, so every large product of a dense solve goes through SciPy's.
 """
 
+from functools import partial
+
 import numpy as np
+import scipy.linalg
 
 from .._arrays import Array, limits
 from .._operators import Explicit
@@ -52,6 +55,8 @@ class DenseMatrix(Explicit):
 
 
 class DenseSpace(Space):
+    eigh = staticmethod(partial(scipy.linalg.eigh, driver="evd", check_finite=False))
+
     def inner(self, left: Array, right: Array) -> Array:
         if not (left.size and right.size) or left.dtype != right.dtype:
             return super().inner(left, right)

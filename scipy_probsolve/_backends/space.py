@@ -82,6 +82,20 @@ class Space:
         """Form linear combinations of `rows`, in their precision, from coefficients on the host."""
         return beside(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
 
+    eigh: Any = staticmethod(np.linalg.eigh)
+
+    def whitening(self, gram: np.ndarray, tolerance: float) -> np.ndarray:
+        """Return the T for which the rows T·V are orthonormal, given the Gram matrix of the rows V.
+
+        Combinations whose squared norm is under `tolerance`, with each row of V normalised, are left out.
+        The best determined come first.
+        """
+        sizes = np.sqrt(np.maximum(gram.diagonal().real, 0))
+        scales = np.divide(1, sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        values, vectors = self.eigh((gram + gram.conj().T) / 2 * scales * scales[:, None])
+        kept = np.flatnonzero(values > tolerance)[::-1]
+        return (vectors[:, kept] / np.sqrt(values[kept])).T * scales
+
     def norm(self, v: Array) -> float:
         """Return the 2-norm, also where its square would overflow or underflow."""
         square = self.total(local_dot(v, v))[0].real

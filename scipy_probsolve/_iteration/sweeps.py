@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, all_finite, copy_of, namespace
-from .._backends.basis import Basis, whitening
+from .._backends.basis import Basis
 from .._backends.system import System
 from .._operators import Explicit
 from .column import Column
@@ -91,7 +91,7 @@ class Block:
         if not all_finite(S):
             return False
         # Orthonormal before the product: near-dependent columns would otherwise amplify its rounding.
-        S = self._conjugated(space.combine(whitening(space.gram(S, S), 100 * self.eps), S))
+        S = self._conjugated(space.combine(space.whitening(space.gram(S, S), 100 * self.eps), S))
         Y = _rows_times(system, "A", S)
         for column in columns[: S.shape[0]]:
             column.record.matvecs += 1
@@ -100,7 +100,7 @@ class Block:
             return False
         if not basis.size:
             basis.sign = float(np.sign(gram[0, 0].real))
-        T = whitening(basis.sign * gram, self.eps)
+        T = space.whitening(basis.sign * gram, self.eps)
         if len(T) < len(gram):
             return False
         basis.extend(space.combine(T, S), space.combine(T, Y))

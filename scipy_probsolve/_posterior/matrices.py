@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from .._arrays import Array, epsilon, namespace
-from .._backends.basis import whitening
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
 from .._iteration.record import Pairs
@@ -56,7 +55,7 @@ class MatrixBeliefs:
         """Return the belief whose mean is the inverse of `inverse`'s."""
         S, Y, A0 = self.S, self.Y, 1 / self.H0
         for _ in range(2):  # the second pass removes the rounding of the first
-            S = self.space.combine(whitening(self.space.gram(S * A0, S), 0.0), S)
+            S = self.space.combine(self.space.whitening(self.space.gram(S * A0, S), 0.0), S)
         prior = Diagonal(A0)
         along = (S * A0).T
         unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from .._arrays import Array, beside, epsilon, numpy_dtype
-from .._backends.basis import whitening
 from .._backends.space import Space
 from .._iteration.record import Pairs
 
@@ -14,6 +13,10 @@ def row_norms(rows: Array, space: Space) -> np.ndarray:
 
 def scale_rows(scales: np.ndarray, rows: Array) -> Array:
     return beside(rows, scales.astype(numpy_dtype(rows)))[:, None] * rows
+
+
+def _frobenius(matrix: np.ndarray) -> float:
+    return float(np.sum(abs(matrix) ** 2)) ** 0.5  # np.linalg.norm would wake NumPy's BLAS threads
 
 
 def conjugate_pairs(S: Array, Y: Array, space: Space) -> tuple[Pairs, float]:
@@ -27,8 +30,8 @@ def conjugate_pairs(S: Array, Y: Array, space: Space) -> tuple[Pairs, float]:
     gram = space.gram(S, Y)
     sign = -1.0 if gram.trace().real < 0 else 1.0
     sizes = np.sqrt(np.maximum(abs(gram.diagonal()), 1e-100))
-    asymmetry = np.linalg.norm((gram - gram.conj().T) / sizes / sizes[:, None]) / 2
-    T = whitening(sign * gram, min(0.1, max(100 * asymmetry, epsilon(S) ** 0.6)))
+    asymmetry = _frobenius((gram - gram.conj().T) / sizes / sizes[:, None]) / 2
+    T = space.whitening(sign * gram, min(0.1, max(100 * asymmetry, epsilon(S) ** 0.6)))
     S, Y = space.combine(T, S), space.combine(T, Y)
-    error = np.linalg.norm(sign * space.gram(S, Y) - np.eye(len(T)))
-    return Pairs(S, Y, sign), float(error)
+    error = _frobenius(sign * space.gram(S, Y) - np.eye(len(T)))
+    return Pairs(S, Y, sign), error

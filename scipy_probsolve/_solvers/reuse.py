@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, cast, epsilon, is_complex, namespace, zeros_like
+from .._arrays import Array, cast, epsilon, is_complex, namespace, numpy_dtype, zeros_like
 from .._backends.system import System
 from .._iteration.record import ConjugateRecord, Memory, Pairs, Record
 from .._operators import DeviceSparse, Diagonal, Explicit, Sparse
@@ -18,7 +18,7 @@ from .problem import Problem
 
 REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 SOLUTIONS = 8  # the latest solutions, from which a start is drawn
-ENTRIES_PER_DEFLATED = 24  # a row's stored entries that pay for deflating one more vector
+ENTRIES_PER_DEFLATED = 64  # a row's stored entries that pay for deflating one more vector
 MOST_DEFLATED, FEWEST_DEFLATED, DEFLATED_ENTRIES = 128, 32, 2**25  # for an operator: fewer as N grows
 
 
@@ -55,6 +55,8 @@ class Knowledge:
         """Move the record's start along the known directions, and return its true residual and that one's norm."""
         space, b = system.space, record.b
         known = [pairs for pairs in (self.solutions, self.deflated) if pairs is not None]
+        if not record.b_norm:  # nothing to solve, but the next solve learns from this one
+            self._pass_on(record)
         if not known or not record.b_norm:
             return None
         first = b if record.base is None else b - system.times(record.base)
@@ -81,9 +83,12 @@ class Knowledge:
             if not known[0].sign * space.dot(move, seen + first * (1 / size)).real > 0:
                 return None  # A has changed so much that the move would raise the energy error
         record.base = x
+        self._pass_on(record)
+        return residual, space.norm(residual)
+
+    def _pass_on(self, record: ConjugateRecord) -> None:
         if self.deflated is not None:
             record.basis, record.inherited = self.deflated, self.deflated.S.shape[0]
-        return residual, space.norm(residual)
 
 
 def recall(prior: Any, problem: Problem) -> Knowledge:
@@ -136,7 +141,10 @@ def _is_related(record: Record, problem: Problem) -> bool:
 
 
 def _in_precision(pairs: Pairs | None, system: System) -> Pairs | None:
-    return pairs and Pairs(cast(pairs.S, system.dtype), cast(pairs.Y, system.dtype), pairs.sign)
+    if pairs is None or numpy_dtype(pairs.S) == system.dtype:
+        return pairs
+    S, Y = cast(pairs.S, system.dtype), cast(pairs.Y, system.dtype)
+    return Pairs(S, Y, pairs.sign) if np.all(np.isfinite(system.space.gram(S, Y))) else None
 
 
 def _error_per_residual(record: ConjugateRecord, system: System) -> tuple[float, float] | None:
@@ -212,13 +220,13 @@ def _choose_deflation(knowledge: Knowledge, prior: Posterior, system: System, co
 def _basis_as_it_is(prior: Posterior, count: int, system: System) -> Pairs | None:
     """Return the last solve's own basis, if it holds all that was seen or has already made solves short.
 
-    Choosing a better one costs about as much as `count` steps with an explicit matrix.
+    Choosing a better one costs about as much as twice `count` steps with an explicit matrix.
     """
     record = prior.records[0]
     if len(prior.records) > 1 or not isinstance(record, ConjugateRecord) or record.basis is None:
         return None
     basis, size, space = record.basis, record.basis.S.shape[0], system.space
-    good_enough = isinstance(system.A, Explicit | Sparse | DeviceSparse) and record.iterations < count / 3
+    good_enough = isinstance(system.A, Explicit | Sparse | DeviceSparse) and record.iterations < 2 * count
     if not (record.basis_steps == len(record.drops) if size <= count else good_enough):
         return None
     S, Y = basis.S[: min(size, count), :], basis.Y[: min(size, count), :]
@@ -234,7 +242,7 @@ def _most_useful(pairs: Pairs, prior: Posterior, system: System, count: int) -> 
     gram = system.space.gram(pairs.Y, weighted)
     if not np.all(np.isfinite(gram)):
         return Pairs(pairs.S[:count, :], pairs.Y[:count, :], pairs.sign)
-    values, vectors = np.linalg.eigh(gram * np.sign(gram.trace().real))
+    values, vectors = system.space.eigh(gram * np.sign(gram.trace().real))
     record, outliers = prior.records[0], 0
     if isinstance(record, ConjugateRecord) and record.drops and M is system.M:
         latest = longest(legs(record)).lengths[-16:]
