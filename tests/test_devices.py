@@ -132,6 +132,20 @@ def test_reuse_and_matrix_beliefs(library):
     assert_beside((posterior.Ainv @ x).std, x)
 
 
+@pytest.mark.parametrize("preconditioned", [False, True])
+def test_two_waits_an_iteration(monkeypatch, preconditioned):
+    library, A, waits, counts = _strict(), laplacian(16, 16), [], []
+    to_host = np.from_dlpack
+    monkeypatch.setattr(np, "from_dlpack", lambda x, **options: waits.append(x.size) or to_host(x, **options))
+    M = opaque(library.sparse(jacobi(A))) if preconditioned else None
+    for steps in (10, 30):
+        waits.clear()
+        ps.cg(opaque(library.sparse(A)), library.array(noise(256)), M=M, rtol=0, maxiter=steps)
+        counts.append(len(waits))
+    assert counts[1] - counts[0] == 2 * 20
+    assert max(waits) <= 2  # scalars, never a vector
+
+
 def test_bad_input(library):
     A, b = laplacian(5, 5), noise(25)
     with pytest.raises(TypeError, match="one library"):
