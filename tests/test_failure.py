@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -140,6 +141,16 @@ def test_an_operator_that_turns_bad(backend, name):
     assert posterior.iterations <= 5
     assert_array_equal(x, seen[-1])
     assert f"{name} is not finite" in posterior.message
+
+
+def test_a_product_of_the_wrong_size_is_named(backend):
+    class Short(ps.Operator):
+        def apply(self, X):
+            return X[1:]
+
+    for A in (Short(float, (8, 8)), SimpleNamespace(shape=(8, 8), dtype=float, matvec=lambda v: v[1:])):
+        with pytest.raises(ValueError, match=r"^A .* shape \(7,\)"):
+            ps.cg(A, B)
 
 
 def test_a_solution_beyond_the_range_of_the_type(form):

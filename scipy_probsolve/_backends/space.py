@@ -1,8 +1,7 @@
 """Where the vectors of a solve live, and the sums over them."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -54,10 +53,9 @@ class Space:
     def largest(self, local: float) -> float:
         return local
 
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        """Make an error on one process an error on all of them."""
-        yield
+    def together(self) -> AbstractContextManager[None]:
+        """Return a context in which an error on one process is an error on all of them."""
+        return nullcontext()
 
     def require_same(self, values: dict[str, Any]) -> None:
         """Raise on every process unless all of them hold the same values, and so will take the same branches."""

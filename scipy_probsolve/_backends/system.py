@@ -24,13 +24,15 @@ class System:
 
     def times(self, v: Array) -> Array:
         """Return A v, which may share memory with v or with the operator's last product."""
-        product = self.A.apply_vector(v)
-        return product if type(product) is type(v) and product.dtype is v.dtype else self.conform(product, v, "A")
+        return self.conform(self.A.apply_vector(v), v, "A")
 
     def conform(self, product: Array, like: Array, name: str) -> Array:
+        """Check what an operator returned, and give it the working precision."""
         if type(product) is not type(like):
             raise TypeError(f"{name} took a {type(like).__name__} and returned a {type(product).__name__}")
-        if product.dtype == like.dtype:
+        if product.shape != like.shape:  # the kernels would read past its end
+            raise ValueError(f"{name} took shape {tuple(like.shape)} and returned shape {tuple(product.shape)}")
+        if product.dtype is like.dtype or product.dtype == like.dtype:
             return product
         if is_complex(product) and not is_complex(like):
             raise TypeError(f"{name} returned complex values, but its dtype is real and so is b")

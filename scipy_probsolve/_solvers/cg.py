@@ -129,7 +129,9 @@ class ConjugateGradients:
 
 def start_cg(problem: Problem, memory: Any = None, prior: Any = None, learning: bool = False, name: str = "cg") -> Run:
     system, options = problem.system, problem.options
-    plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
+    with system.space.together():
+        plan = memory if isinstance(memory, Memory) else plan_memory(memory, system, learning or prior is not None)
+    system.space.require_same({"memory": plan, "the type of prior": type(prior).__name__})
     if plan is FEW and problem.many:
         plan = FEWER
     rule = stopping_rule(options, system, problem.like)

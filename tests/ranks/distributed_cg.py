@@ -134,6 +134,8 @@ def test_trouble_on_one_rank_ends_the_solve_on_all(partition):
         ps.cg(Tridiagonal(partition), partition.scatter(np.r_[SIDE[:-1], np.nan]))
     with pytest.raises(ValueError, match="rtol"):
         ps.cg(Tridiagonal(partition), b, rtol=-1 if last else 1e-5)
+    with pytest.raises(ValueError, match="memory"):
+        ps.cg(Tridiagonal(partition), b, memory=-1 if last else 5)
     with pytest.raises(ValueError, match="same on every rank"):
         ps.cg(Tridiagonal(partition), b, maxiter=5 if last else 9)
     with pytest.raises(ValueError, match="not partitioned as b"):
