@@ -80,7 +80,7 @@ class Backend:
         basis = self.basis if self.basis is not None and self.basis.size else None
         if basis is not None and basis.is_due(square.real if self.at_hand else basis.latest_square):
             square = self._orthogonalise(basis)
-        z = r if system.M is None else system.conform(system.M.apply_vector(r), r, "M")
+        z = system.precondition(r)
         rho = square if z is r else self.dot(r, z)
         if basis is None:
             self.z = z

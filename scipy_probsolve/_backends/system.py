@@ -26,6 +26,10 @@ class System:
         """Return A v, which may share memory with v or with the operator's last product."""
         return self.conform(self.A.apply_vector(v), v, "A")
 
+    def precondition(self, v: Array) -> Array:
+        """Return M v, which may share memory likewise. With no M it is v itself."""
+        return v if self.M is None else self.conform(self.M.apply_vector(v), v, "M")
+
     def conform(self, product: Array, like: Array, name: str) -> Array:
         """Check what an operator returned, and give it the working precision."""
         if type(product) is not type(like):

@@ -179,7 +179,7 @@ class ConjugateColumn(Column):
             return
         if self.backend.cheap_M or record.gap > 1e-3 * record.norms[-1]:
             gap *= 1 / size
-            weight = system.space.dot(gap, system.conform(system.M.apply_vector(gap), gap, "M"))
+            weight = system.space.dot(gap, system.precondition(gap))
             record.gap_M *= math.sqrt(abs(weight) * self.M_scale)
         else:  # too small to be worth a costly product: allow ten times the weight that M gives the residual
             record.gap_M *= 10 * math.sqrt(abs(record.rhos[-1])) * record.unit / record.norms[-1]

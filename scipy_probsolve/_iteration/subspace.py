@@ -94,8 +94,7 @@ class SubspaceColumn(Column):
         return None
 
     def preconditioned(self, v: Array) -> Array:
-        M = self.system.M
-        return v if M is None else np.array(self.system.conform(M.apply_vector(v.copy()), v, "M"))
+        return v if self.system.M is None else np.array(self.system.precondition(v.copy()))
 
     def keep(self, s: Array, y: Array) -> None:
         self.pairs.extend(s[None], y[None])

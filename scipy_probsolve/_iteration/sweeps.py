@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, all_finite, copy_of, namespace
+from .._arrays import Array, all_finite, copy_of, limits, namespace
 from .._backends.basis import Basis
 from .._backends.system import System
 from .._operators import Explicit
@@ -67,7 +67,7 @@ class Block:
     def __init__(self, system: System, basis: Basis) -> None:
         self.system, self.basis, self.active = system, basis, True
         self.separately, self.steps = SharedProduct(), 0
-        self.eps = float(np.finfo(system.dtype).eps)
+        self.eps = limits(system.dtype).eps
 
     def __call__(self, columns: Sequence[ConjugateColumn]) -> None:
         if self.active and not self._step(columns):

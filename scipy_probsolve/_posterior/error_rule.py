@@ -47,7 +47,7 @@ class ErrorRule:
             return 0.0  # the belief is meaningless, so it can promise nothing
         model = error_model(record, self.space, expect_rounding=False)
         if self.W is None:
-            size, error = self.space.norm(model.x), model.l2
+            size, error = model.x_norm, model.l2
         else:
             size = self.space.norm(self.W.apply_vector(model.x))
             if isinstance(record, ConjugateRecord):

@@ -20,6 +20,7 @@ class StatedModel:
 
     def __init__(self, record: SubspaceRecord, space: Space, cov: Operator, scale: float, dof: float) -> None:
         self.x, self.space, self.dof = record.estimate(), space, dof
+        self.x_norm = space.norm(self.x)
         self._belief = Normal.unchecked(space.export(self.x), cov, scale, dof)
         self.l2 = scale * math.sqrt(max(complex(cov.trace()).real, 0.0)) if scale < math.inf else math.inf
         # The squared energy error is rᴴe, since A e = r.

@@ -381,8 +381,7 @@ class Posterior:
         residual = max((n / r.b_norm for n, r in zip(last, self.records, strict=True) if r.b_norm), default=0.0)
         if self.doubt:
             return f"relative residual {residual:.1e}, no error estimate"
-        sizes = [self.layout.space.norm(record.estimate()) for record in self.records]
-        errors = [m.l2 / size if size else math.inf for m, size in zip(self._models, sizes, strict=True) if m.l2]
+        errors = [model.l2 / model.x_norm if model.x_norm else math.inf for model in self._models if model.l2]
         return f"relative residual {residual:.1e}, estimated relative error {max(errors, default=0.0):.1e}"
 
     def __repr__(self) -> str:

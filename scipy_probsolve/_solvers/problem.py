@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._arrays import Array, all_finite, cast, floating, is_device_array, namespace, numpy_dtype, power_of_two
+from .._arrays import Array, all_finite, cast, copy_of, floating, is_device_array, namespace, numpy_dtype, power_of_two
 from .._backends.dense import DenseMatrix, DenseSpace
 from .._backends.space import Space
 from .._backends.system import System
@@ -60,7 +60,7 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Option
     if x0 is None:
         starts = [None] * count
     elif guess is None:
-        starts = [_checked_start(_preconditioned(side, system), system) for side, _ in sides]
+        starts = [_checked_start(system.precondition(copy_of(side)) * (1 / system.M_unit), system) for side, _ in sides]
     elif many and tuple(guess.shape) == tuple(b.shape):
         starts = [_checked_start(guess[:, j], system) for j in range(count)]
     elif space.distributed or tuple(guess.shape) in ((space.size,), (space.size, 1), space.shape):
@@ -198,9 +198,3 @@ def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, fl
 def _checked_start(values: Array, system: System) -> Array:
     vector, norm = _checked_vector(values, "x0", system)
     return vector if norm else None
-
-
-def _preconditioned(b: Array, system: System) -> Array:
-    if system.M is None:
-        return b
-    return system.conform(system.M.apply_vector(namespace(b).asarray(b, copy=True)), b, "M") * (1 / system.M_unit)

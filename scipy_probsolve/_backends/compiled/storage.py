@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import epsilon
 from ..dense import SYMMETRY_ULPS
 from . import kernels
 from .kernels import Bands, Rows, Slices
@@ -58,7 +59,7 @@ def _as_bands(rows: Rows, team: Team) -> Bands | None:
 
 def _fill_bands(rows: Rows, offsets: np.ndarray, bands: np.ndarray, team: Team) -> int:
     every = np.concatenate([-offsets[:0:-1], offsets])
-    tolerance, starts = SYMMETRY_ULPS * float(np.finfo(rows.values.dtype).eps), []
+    tolerance, starts = SYMMETRY_ULPS * epsilon(rows.values), []
 
     def fill(low: int, high: int) -> int:
         starts.append((low, min(high, low + int(offsets[-1]))))
