@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import scipy.sparse.linalg as sla
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from systems import distance, jacobi, laplacian, noise, residual, shuffled, varied
+from systems import distance, gram, jacobi, laplacian, noise, residual, shuffled, varied
 
 import scipy_probsolve as ps
 from scipy_probsolve._backends.compiled import kernels, storage, team
@@ -96,6 +97,30 @@ def test_no_result_depends_on_the_threads(monkeypatch, A):
         results.append(x)
     assert residual(A, results[0], b) <= 1e-9
     assert_array_equal(results[1:], results[:-1])
+
+
+@pytest.mark.parametrize(
+    "A", [varied(GRID), shuffled(GRID), sp.csc_array(GRID), gram(600)], ids=["bands", "slices", "csc", "dense"]
+)
+@pytest.mark.parametrize("steps", [6, 120])
+def test_only_a_long_solve_reads_a_converted_matrix(A, steps):
+    """Halfway, the entries under the diagonal are spoilt. A converted copy, or one triangle, does not see that."""
+    b, spoilt = noise(A.shape[0]), A.copy()
+    norms = ps.cg(A, b, rtol=0, maxiter=steps)[2].residual_norms[:-1]
+
+    def spoil(intermediate_result):
+        seen.append(intermediate_result.residual_norm)
+        if intermediate_result.iteration == steps // 2:
+            if sp.issparse(A):
+                spoilt.data *= 1.001
+            else:
+                spoilt[np.tril_indices(600, -1)] *= 1.001
+
+    seen = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ps.ConvergenceWarning)
+        ps.cg(spoilt, b, rtol=0, maxiter=steps, callback=spoil)
+    assert np.array_equal(seen[:-1], norms[1:]) == (steps > 6)
 
 
 def test_threads_follow_the_users_setting(fresh_python, monkeypatch):

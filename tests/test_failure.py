@@ -111,7 +111,11 @@ def test_zero_tolerance_past_the_solution(form, solver, A):
     x, info, posterior = solver(form(A), B, rtol=0, maxiter=500)
     assert info >= 0
     assert distance(x, exact(A, B)) < 1e-14
-    assert np.all(posterior.x.std < (1e-13 if solver is ps.cg else np.inf))
+    if solver is with_normal_prior:  # its prior is taken at its word: what was not observed keeps its variance
+        unobserved = max(8 - posterior.iterations, 0)
+        assert posterior.x.var.sum() == pytest.approx(unobserved, abs=1e-13)
+    else:
+        assert np.all(posterior.x.std < 1e-13)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -76,6 +76,18 @@ def test_a_prior_from_another_matrix_misleads_nobody(change, scale, form, reused
     assert residual(A, x, b) <= 1e-8
     assert posterior.error() > np.linalg.norm((x - exact(A, b)) * scale) / abs(scale) / 10
 
+    alone = ps.cg(form(A), b, rtol=1e-8)[2].iterations
+    assert posterior.iterations < 1.1 * alone
+    if form is Counted or (scale == 1 and reused == 0 and change < 1):  # its basis, or its solution, still helps
+        assert posterior.iterations < (0.8 if scale == 1 else 0.95) * alone
+
+
+@pytest.mark.parametrize("form", [Counted, sp.csr_array])
+def test_a_prior_from_a_nearby_matrix_saves_most_steps(form):
+    A, b = varied(GRID, 1, spread=1e-7), noise(400)
+    prior = ps.cg(form(GRID), b, rtol=1e-10)[2]
+    assert ps.cg(form(A), b, rtol=1e-8, prior=prior)[2].iterations < prior.iterations / 4
+
 
 @pytest.mark.parametrize("change", [1e-5, 1e-2, 1.0])
 def test_a_stale_basis_that_passes_the_check_is_given_up(change):
@@ -87,6 +99,9 @@ def test_a_stale_basis_that_passes_the_check_is_given_up(change):
     assert info == 0
     assert residual(other, x, b) <= 1e-9
     assert posterior.error() > np.linalg.norm(x - exact(other, b)) / 10
+    # Beyond the steps: the check, the start, the restart without the basis, and the last residual.
+    assert posterior.matvecs >= posterior.iterations + (4 if change < 1 else 3)
+    assert posterior.iterations < 1.1 * ps.cg(Counted(other), b, rtol=1e-9)[2].iterations
 
 
 def test_a_matrix_that_changes_in_place(compiled):
@@ -97,22 +112,29 @@ def test_a_matrix_that_changes_in_place(compiled):
         A.setdiag(A.diagonal() * 2)
 
 
-def test_priors_of_other_types_and_solvers():
+@pytest.mark.parametrize(
+    ("solve", "helps"),
+    [
+        (lambda b: ps.cg(GRID.astype("f"), b.astype("f"), rtol=1e-3), "all"),
+        (lambda b: ps.cg(GRID, 1j * b), "complex"),
+        (lambda b: ps.cg(GRID * 1e200, b, prior=ps.cg(GRID * 1e200, b + 0.1)[2]), "all"),
+        (lambda b: ps.cg(GRID, noise((400, 3))), "all"),
+        (lambda b: ps.cg(GRID, 0 * b), "none"),
+        (lambda b: ps.cg(GRID - sp.eye_array(400), b, maxiter=3000), "none"),
+        (lambda b: ps.problinsolve(GRID, b, policy="pivoted", maxiter=20), "all"),
+    ],
+)
+def test_priors_of_other_types_and_solvers(solve, helps):
     A, b = Counted(GRID), noise(400)
-    for prior in (
-        ps.cg(GRID.astype("f"), b.astype("f"), rtol=1e-3)[2],
-        ps.cg(GRID, 1j * b)[2],
-        ps.cg(GRID * 1e200, b, prior=ps.cg(GRID * 1e200, b + 0.1)[2])[2],
-        ps.cg(GRID, noise((400, 3)))[2],
-        ps.cg(GRID, 0 * b)[2],
-        ps.cg(GRID - sp.eye_array(400), b, maxiter=3000)[2],
-        ps.problinsolve(GRID, b, policy="pivoted", maxiter=20)[2],
-    ):
-        for side in (noise(400, 1), noise(400, 1, complex), noise((400, 2), 1)):
-            x, info, _ = ps.cg(A, side, prior=prior, rtol=1e-9)
-            assert info == 0
-            assert residual(GRID, x, side) <= 1e-9
-        assert ps.cg(Counted(GRID.astype("f")), b.astype("f"), prior=prior, rtol=1e-3)[1] == 0
+    prior = solve(b)[2]
+    for side in (noise(400, 1), noise(400, 1, complex), noise((400, 2), 1)):
+        x, info, posterior = ps.cg(A, side, prior=prior, rtol=1e-9)
+        assert info == 0
+        assert residual(GRID, x, side) <= 1e-9
+        uninformed = ps.cg(A, side, prior=ps.cg(GRID, 0 * b)[2], rtol=1e-9)[2]
+        is_used = helps == "all" or (helps == "complex" and np.iscomplexobj(side))
+        assert (posterior.iterations < 0.96 * uninformed.iterations) == is_used
+    assert ps.cg(Counted(GRID.astype("f")), b.astype("f"), prior=prior, rtol=1e-3)[1] == 0
     with pytest.raises(ValueError, match="400 unknowns"):
         ps.cg(np.eye(3), np.ones(3), prior=prior)
 

@@ -1,27 +1,19 @@
 """Saved and pickled posteriors."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 from numpy.testing import assert_allclose, assert_array_equal
-from systems import exact, gram, jacobi, laplacian, noise, residual, spd, tridiagonal
+from saved import CASES, DATA, EYE, A, B, learnt, stored
+from systems import distance, exact, gram, jacobi, noise, residual, spd, tridiagonal
 
 import scipy_probsolve as ps
-
-A, B, EYE = laplacian(6, 6), noise(36), sp.eye_array(36)
-DATA = Path(__file__).parent / "data"
 
 
 def opaque(matrix):
     return sla.LinearOperator(matrix.shape, lambda v: matrix @ v, lambda v: matrix @ v)  # lambdas do not pickle
-
-
-def learnt():
-    return ps.problinsolve(A, B, policy="unit", maxiter=3)[2].Ainv
 
 
 SOLVES = {
@@ -126,15 +118,35 @@ def test_bad_files_get_a_clear_error(tmp_path):
             ps.Posterior.load(path)
 
 
-@pytest.mark.parametrize("name", ["preconditioned", "reused", "on A", "learnt prior", "on x"])
-def test_files_of_format_1(name):
-    """These files are never written again. `readings.npz` holds what the release that wrote them read from them."""
-    matrix, M = A, jacobi(A) if name == "preconditioned" else None
-    posterior = ps.Posterior.load(DATA / "format_1" / f"{name.replace(' ', '_')}.npz", matrix, M)
-    with np.load(DATA / "format_1" / "readings.npz") as expected:
-        for i, value in enumerate(readings(posterior)):
-            assert_allclose(value, expected[f"{name} {i}"], rtol=1e-7, atol=1e-10)
-    x, info, _ = posterior.resume(rtol=1e-9)
+FORMATS = sorted(folder.name for folder in DATA.iterdir())
+
+
+def assert_stored(posterior, name, format):
+    with np.load(DATA / format / "expected.npz") as expected:
+        for key, value in stored(posterior).items():
+            assert_array_equal(value, expected[f"{name} {key}"], strict=True)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("format", FORMATS)
+def test_released_files_open_whole_and_resume(format, name):
+    matrix, b, M, _ = CASES[name]
+    posterior = ps.Posterior.load(DATA / format / f"{name}.npz", matrix, M)
+    assert_stored(posterior, name, format)
+    matrix, rtol = getattr(matrix, "matrix", matrix), float(np.finfo(b.dtype).eps) ** 0.6
+    with np.load(DATA / format / "expected.npz") as expected:
+        assert distance(posterior.resume(maxiter=3)[0], expected[f"{name} resumed"]) < rtol
+    x, info, _ = posterior.resume(rtol=rtol)
     assert info == 0
-    assert residual(A, x, B) <= 1e-9
-    assert_array_equal(x.round(6), exact(A, B).round(6))
+    assert residual(matrix, x, b) <= rtol
+
+    truth, (low, high) = exact(matrix, b).real, posterior.x.interval(0.99)
+    assert np.mean((low.real <= truth) & (truth <= high.real)) > 0.7
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_released_pickles_open_whole(format):
+    posteriors = pickle.loads((DATA / format / "posteriors.pickle").read_bytes())
+    assert len(posteriors) == 3
+    for name, posterior in posteriors.items():
+        assert_stored(posterior, name, format)
