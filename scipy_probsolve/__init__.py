@@ -13,13 +13,13 @@ from ._operators import (
     SymmetricProjection,
     as_operator,
 )
-from ._posterior import Posterior
 from ._solvers.cg import cg
 from ._solvers.general import bayescg, problinsolve
 from ._solvers.inverse import InverseOperator, scipy_style
 from ._solvers.least_squares import least_squares
 from ._solvers.policies import PolicyState
-from ._solvers.run import ConvergenceWarning
+from ._solvers.posterior import Posterior
+from ._solvers.solve import ConvergenceWarning
 from ._solvers.watching import IntermediateResult
 from .diagnostics import Calibration, check_calibration
 

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_torch_array
 
-Array: TypeAlias = Any
+Array: TypeAlias = Any  # of any library; they share no type
+Seed: TypeAlias = np.random.Generator | int | None
 
-DENSE_LIMIT_BYTES = 2**32
+DENSE_LIMIT_BYTES = 2**32  # one array beyond this is more likely a mistake than a wish, and would swamp a laptop
+SYMMETRY_ULPS = 8  # assembled matrices are no more symmetric than this
 HOST_ARRAYS = (np.ndarray, np.generic)
 
 
-def namespace(x: Array) -> Any:
+def namespace(x: Array) -> ModuleType:
     """Return the array library of `x`."""
     return np if isinstance(x, HOST_ARRAYS) else array_namespace(x)
 
@@ -86,7 +89,7 @@ def to_host(x: Array) -> np.ndarray:
     return np.from_dlpack(copy_of(x), device="cpu")
 
 
-def beside(like: Array, values: Array) -> Array:
+def on_device_of(like: Array, values: Array) -> Array:
     """Put host `values` in the library and on the device of `like`."""
     if like is None or isinstance(like, np.ndarray):
         return values

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import floating
+from ._arrays import Array, Seed, floating
 from ._beliefs.normal import standard_noise
-from ._operators import as_operator
+from ._operators import MatrixLike, as_operator
 from ._solvers.cg import cg
 from ._solvers.options import count
-from ._solvers.run import Result
+from ._solvers.posterior import Result
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
@@ -56,12 +56,12 @@ class Calibration:
 
 
 def check_calibration(
-    A: Any,
+    A: MatrixLike,
     *,
     solver: Callable[..., Result] = cg,
-    solutions: Any = None,
+    solutions: Array = None,
     trials: int = 20,
-    rng: Any = None,
+    rng: Seed = None,
     **options: Any,
 ) -> Calibration:
     """Solve systems whose solutions are known, and compare the error bars with the true errors.
@@ -95,7 +95,7 @@ def check_calibration(
       50% intervals cover ...
     """
     operator = as_operator(A, "A")
-    n, dtype = operator.require_square("check_calibration"), floating(operator.dtype)
+    n, dtype = operator._require_square("check_calibration"), floating(operator.dtype)
     if solutions is None:
         rng = np.random.default_rng(rng)
         noises = (standard_noise((n,), dtype, rng) for _ in range(count(trials, "trials")))

@@ -1,18 +1,21 @@
 """Pictures of solves and beliefs. They need Matplotlib, which the extra ``plot`` installs."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from ._arrays import Array, Seed
 from ._beliefs.matrix_normal import MatrixNormal
 from ._beliefs.normal import Normal
-from ._posterior import Posterior
+from ._solvers.posterior import Posterior
 from .diagnostics import Calibration
 
 __all__ = ["calibration", "convergence", "matrix_belief", "solution"]
 
+Axes: TypeAlias = Any  # one of Matplotlib's, or an array of them; it is not imported until a picture is drawn
 
-def _axes(given: Any, count: int, size: tuple[float, float]) -> Any:
+
+def _axes(given: Axes, count: int, size: tuple[float, float]) -> Axes:
     if given is None:
         import matplotlib.pyplot as plt
 
@@ -22,12 +25,12 @@ def _axes(given: Any, count: int, size: tuple[float, float]) -> Any:
     return given
 
 
-def _image(ax: Any, values: np.ndarray, title: str, **style: Any) -> None:
+def _image(ax: Axes, values: np.ndarray, title: str, **style: object) -> None:
     ax.figure.colorbar(ax.imshow(values, **style), ax=ax, shrink=0.8)
     ax.set(title=title, xticks=[], yticks=[])
 
 
-def convergence(posterior: Posterior, true_errors: Any = None, *, confidence: float = 0.95, ax: Any = None) -> Any:
+def convergence(posterior: Posterior, true_errors: Array = None, *, confidence: float = 0.95, ax: Axes = None) -> Axes:
     """Draw the residual, and the estimated energy error with its band, over the iterations.
 
     Parameters
@@ -69,7 +72,7 @@ def convergence(posterior: Posterior, true_errors: Any = None, *, confidence: fl
     return ax
 
 
-def solution(belief: Normal | Posterior, truth: Any = None, *, confidence: float = 0.95, ax: Any = None) -> Any:
+def solution(belief: Normal | Posterior, truth: Array = None, *, confidence: float = 0.95, ax: Axes = None) -> Axes:
     """Draw a vector with its interval, or an image beside its standard deviation.
 
     Parameters
@@ -115,7 +118,7 @@ def solution(belief: Normal | Posterior, truth: Any = None, *, confidence: float
     return ax
 
 
-def calibration(report: Calibration, *, ax: Any = None) -> Any:
+def calibration(report: Calibration, *, ax: Axes = None) -> Axes:
     """Draw the coverage of intervals against their confidence. Under the diagonal, they are too narrow.
 
     Parameters
@@ -145,7 +148,7 @@ def calibration(report: Calibration, *, ax: Any = None) -> Any:
     return ax
 
 
-def matrix_belief(belief: MatrixNormal, samples: int = 2, *, rng: Any = None, ax: Any = None) -> Any:
+def matrix_belief(belief: MatrixNormal, samples: int = 2, *, rng: Seed = None, ax: Axes = None) -> Axes:
     """Draw the mean, the standard deviation and samples of a belief over a small matrix.
 
     Parameters

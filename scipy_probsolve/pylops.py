@@ -6,10 +6,9 @@ import numpy as np
 from pylops.optimization.basesolver import Solver
 
 from ._arrays import Array, floating, namespace
-from ._iteration.record import FEW
-from ._posterior import Posterior
-from ._solvers.cg import ConjugateGradients
-from ._solvers.run import Result
+from ._krylov.checkpoints import FEW
+from ._solvers.cg import RepeatedSolver
+from ._solvers.posterior import Posterior, Result, result, snapshot
 
 __all__ = ["CG"]
 
@@ -47,36 +46,36 @@ class CG(Solver):
         """Check the problem and return the start. `options` are `cg`'s keywords, with `niter` for ``maxiter``."""
         if "callback" in options or "progress" in options:
             raise TypeError("this class is watched through its callbacks and show, not through callback or progress")
-        self._run = ConjugateGradients(self.Op, **{"x0": x0, "maxiter": niter, **options}).start(y)
-        self.y, self.ncp = y, namespace(self._run.layout.like)
+        self._solve = RepeatedSolver(self.Op, **{"x0": x0, "maxiter": niter, **options}).start(y)
+        self.y, self.ncp = y, namespace(self._solve.layout.like)
         self.iiter, self.cost = 0, [self._residual()]
         if show:
             print("iteration  residual")
-        return self._run.estimate()
+        return self._solve.estimate()
 
     def _residual(self) -> float:
-        return float(np.linalg.norm(self._run.residual_norm))
+        return float(np.linalg.norm(self._solve.residual_norm))
 
     @property
     def posterior(self) -> Posterior:
         """The posterior after the steps so far."""
-        return self._run.posterior()
+        return snapshot(self._solve)
 
     def step(self, x: Array, show: bool = False) -> Array:
         """Take one step, unless the solve has stopped, and return the estimate. The solver keeps its own x."""
         try:
-            if self._run.step():
+            if self._solve.step():
                 self.iiter += 1
                 self.cost.append(self._residual())
         finally:
-            self._run.rest()
+            self._solve.rest()
         if show:
             print(f"{self.iiter:9}  {self.cost[-1]:.3e}")
-        return self._run.estimate()
+        return self._solve.estimate()
 
     def run(self, x: Array, niter: int | None = None, show: bool = False) -> Array:
         """Step until the solve stops, a callback stops it, or `niter` steps have been taken in all."""
-        while self._run.running() and (niter is None or self.iiter < niter):
+        while self._solve.running() and (niter is None or self.iiter < niter):
             x = self.step(x, show and (self.iiter < 10 or self.iiter % 10 == 9))
             self.callback(x)
             if any(getattr(callback, "stop", False) for callback in self.callbacks or ()):
@@ -85,10 +84,10 @@ class CG(Solver):
 
     def finalize(self, show: bool = False) -> Result:
         """Check the true residual, and return ``(x, info, posterior)``."""
-        self._run.halt("stopped by the caller")
-        result = self._run.result()
+        self._solve.halt("stopped by the caller")
+        found = result(self._solve)
         super().finalize(show=show)
-        return result
+        return found
 
     def solve(self, y: Array, x0: Array = None, niter: int | None = None, show: bool = False, **options: Any) -> Result:
         """Set up, run and finalize."""

@@ -185,7 +185,7 @@ def matvec_only(W):
 )
 def test_linear_maps_of_a_belief(form):
     W, belief = noise((3, 64)), ps.cg(laplacian(8, 8), noise(64), maxiter=9)[2].x
-    image, cov = form(W) @ belief + np.ones(3), W @ belief.cov.todense() @ W.T
+    image, cov = belief.transform(form(W)) + np.ones(3), W @ belief.cov.todense() @ W.T
     assert_allclose(image.mean, W @ belief.mean + 1)
     assert_allclose(image.var, cov.diagonal())
     low, high = image.interval(0.8)
@@ -194,6 +194,33 @@ def test_linear_maps_of_a_belief(form):
     scalar = W[0] @ belief
     assert scalar.std.shape == ()
     assert scalar.var == pytest.approx(cov[0, 0])
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array, sp.coo_array, sp.dia_matrix, sp.lil_array, ps.as_operator])
+def test_matrices_and_our_operators_multiply_a_belief(form):
+    W, belief = noise((3, 5)), ps.Normal(noise(5), spd(5))
+    assert_allclose((form(W) @ belief).var, np.diag(W @ spd(5) @ W.T))
+
+
+@pytest.mark.parametrize("form", [Counted, sla.aslinearoperator, pylops.MatrixMult])
+@pytest.mark.parametrize("columns", [(), (2,)])
+def test_other_libraries_operators_point_to_transform(form, columns):
+    belief = ps.cg(spd(5), noise((5, *columns)), maxiter=2)[2].x
+    for request in (lambda: form(spd(5)) @ belief, lambda: form(spd(5)) * belief, lambda: np.asarray(belief)):
+        with pytest.raises(TypeError, match=r"belief\.transform\(W\)"):
+            request()
+    assert not hasattr(belief, "ndim")
+
+
+def test_other_libraries_classes_are_left_alone(fresh_python):
+    code = """
+        import pylops
+        classes = pylops.LinearOperator, sla.LinearOperator
+        before = [dict(vars(one)) for one in classes]
+        np.ones(9) @ ps.cg(laplacian(9), noise(9))[2].x
+        print(before == [dict(vars(one)) for one in classes])
+    """
+    assert fresh_python(code) == "True"
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array, sla.aslinearoperator])

@@ -1,5 +1,6 @@
 """The compiled backend's storage formats and threads, and what a process pays for them."""
 
+import math
 import os
 import shutil
 import threading
@@ -17,7 +18,8 @@ from numpy.testing import assert_array_equal
 from systems import distance, gram, jacobi, laplacian, noise, residual, shuffled, varied
 
 import scipy_probsolve as ps
-from scipy_probsolve._backends.compiled import kernels, storage, team
+from scipy_probsolve._backends.compiled import formats, team
+from scipy_probsolve._backends.compiled.matrix import PreparedMatrix
 
 pytestmark = pytest.mark.usefixtures("compiled")
 GRID = laplacian(130, 150)
@@ -27,64 +29,66 @@ def changed(A, row, column, by):
     return sp.csr_array(A + sp.coo_array(([by], ([row], [column])), shape=A.shape))
 
 
-def converted(A, threads=1):
-    rows = storage.compressed_rows(A)
-    crew = team.Team(A.shape[0], A.nnz, rows.pointers, A.dtype, alone=True)
-    crew.threads, crew.entries = threads, 10**9
-    return crew, storage.fastest_form(rows, crew, is_copy=False)
-
-
 def product(A, p, threads=1):
     """Multiply through the storage that the backend would choose."""
-    (crew, form), q, addresses = converted(A, threads), np.empty_like(p), np.zeros(kernels.VECTORS, np.int64)
-    addresses[[kernels.P, kernels.Q]] = p.ctypes.data, q.ctypes.data
-    zeros = [crew.zero] * 3
-    return (
-        type(form),
-        q,
-        kernels.run(kernels.PRODUCT, *zeros, addresses, crew.board, crew.bounds, crew.scalars, form)[0],
-    )
+    crew, rows = team.Team(), PreparedMatrix.from_csr(A)
+    crew.limit, rows.work = threads, 10**9
+    prepared, q = rows.fastest(crew), np.empty(A.shape[0], p.dtype)
+    prepared.apply_into(p, q, crew)
+    crew.dismiss()
+    return type(prepared.form), q
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(
     ("A", "form"),
     [
-        (GRID, kernels.Bands),
-        (varied(GRID), kernels.Bands),
-        (varied(GRID).astype("f"), kernels.Bands),
-        (varied(GRID, spread=1 + 1j), kernels.Bands),
-        (changed(GRID, 777, 777, 1e-12), kernels.Bands),  # one value that single precision would round
-        (changed(changed(GRID, 5, 9000, 0.5), 9000, 5, 0.5), kernels.Bands),  # a diagonal of one entry
-        (changed(GRID, 777, 778, 1e-12), kernels.Slices),
-        (changed(GRID, 19499, 19498, 1e-12), kernels.Slices),
-        (sp.tril(GRID, format="csr"), kernels.Slices),
-        (sp.triu(GRID, format="csr"), kernels.Slices),
-        (sp.csr_array(GRID * (1 + 1j)), kernels.Slices),
-        (shuffled(varied(GRID)), kernels.Slices),
-        (shuffled(varied(GRID)).astype("f"), kernels.Slices),
-        (shuffled(varied(GRID, spread=1 + 1j)).astype("F"), kernels.Slices),
-        (shuffled(laplacian(801, 801)), kernels.Slices),  # wide indices, prefetching, and a last slice of one row
+        (GRID, formats.Bands),
+        (varied(GRID), formats.Bands),
+        (varied(GRID).astype("f"), formats.Bands),
+        (varied(GRID, spread=1 + 1j), formats.Bands),
+        (changed(GRID, 777, 777, 1e-12), formats.Bands),  # one value that single precision would round
+        (changed(changed(GRID, 5, 9000, 0.5), 9000, 5, 0.5), formats.Bands),  # a diagonal of one entry
+        (changed(GRID, 777, 778, 1e-12), formats.Slices),
+        (changed(GRID, 19499, 19498, 1e-12), formats.Slices),
+        (sp.tril(GRID, format="csr"), formats.Slices),
+        (sp.triu(GRID, format="csr"), formats.Slices),
+        (sp.csr_array(GRID * (1 + 1j)), formats.Slices),
+        (shuffled(varied(GRID)), formats.Slices),
+        (shuffled(varied(GRID)).astype("f"), formats.Slices),
+        (shuffled(varied(GRID, spread=1 + 1j)).astype("F"), formats.Slices),
+        (shuffled(laplacian(801, 801)), formats.Slices),  # wide indices, prefetching, and a last slice of one row
     ],
 )
 def test_each_storage_multiplies_as_scipy_does(A, form, threads):
     p = noise(A.shape[0], dtype=A.dtype)
-    chosen, q, curvature = product(A, p, threads)
+    chosen, q = product(A, p, threads)
     assert chosen is form
     assert distance(q, A @ p) < 10 * np.finfo(A.dtype).eps
-    assert curvature == pytest.approx(np.vdot(p, A @ p), rel=float(1000 * np.finfo(A.dtype).eps))
 
 
 def test_asymmetry_is_found_where_two_threads_meet():
-    crew = converted(GRID, 2)[0]
-    row = int(crew.bounds[crew.chunks // 2])
-    assert product(changed(GRID, row, row - 130, 1e-9), noise(19500), threads=2)[0] is kernels.Slices
+    bounds = PreparedMatrix.from_csr(GRID).bounds
+    row = bounds[len(bounds) // 2]
+    assert product(changed(GRID, row, row - 130, 1e-9), noise(19500), threads=2)[0] is formats.Slices
 
 
-@given(st.integers(20, 700), st.floats(0.01, 0.9), st.integers(0, 99))
-def test_any_pattern_multiplies_as_scipy_does(n, density, seed):
-    A, p = sp.random_array((n, n), density=density, rng=seed, format="csr"), noise(n)
-    assert distance(product(A, p)[1], A @ p) < 1e-14
+@given(st.integers(20, 700), st.integers(20, 700), st.floats(0.01, 0.9), st.integers(0, 99))
+def test_any_pattern_of_any_shape_multiplies_as_scipy_does(rows, columns, density, seed):
+    A, p = sp.random_array((rows, columns), density=density, rng=seed, format="csr"), noise(columns)
+    assert distance(product(A, p, threads=2)[1], A @ p) < 1e-14
+
+
+def test_one_team_serves_matrices_of_any_size_and_type():
+    crew, matrices = team.Team(), [varied(GRID), shuffled(GRID)[:7000].astype("f"), laplacian(400, 400), GRID[:9]]
+    crew.limit = 4
+    prepared = [PreparedMatrix.from_csr(A).fastest(crew) for A in matrices]
+    for seed in range(60):
+        for A, ours in zip(matrices, prepared, strict=True):
+            x, out = noise(A.shape[1], seed, A.dtype), np.empty(A.shape[0], A.dtype)
+            ours.apply_into(x, out, crew)
+            assert distance(out, A @ x) < 10 * np.finfo(A.dtype).eps
+    crew.dismiss()
 
 
 @pytest.mark.parametrize("A", [varied(GRID), shuffled(GRID), sp.csc_array(varied(GRID)), sp.dia_array(GRID)])
@@ -123,18 +127,78 @@ def test_only_a_long_solve_reads_a_converted_matrix(A, steps):
     assert np.array_equal(seen[:-1], norms[1:]) == (steps > 6)
 
 
-def test_threads_follow_the_users_setting(fresh_python, monkeypatch):
+@pytest.mark.skipif(team.thread_limit() < 2, reason="one processor")
+@pytest.mark.parametrize(
+    ("settings", "threads"),
+    [
+        ({"NUMBA_NUM_THREADS": "1"}, 1),
+        ({"OMP_NUM_THREADS": "1"}, 1),
+        ({"OMP_NUM_THREADS": "2,1"}, 2),
+        ({"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}, 2),
+    ],
+)
+def test_threads_follow_the_users_setting(fresh_python, monkeypatch, settings, threads):
     code = """
         import threading, scipy_probsolve._backends.compiled
         counts = []
         ps.cg(laplacian(130, 150), noise(19500), callback=lambda _: counts.append(threading.active_count()))
-        print(max(counts))
+        print(max(counts), int(np.median(counts)))
     """
-    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
-    assert fresh_python(code) == "1"
-    if len(os.sched_getaffinity(0)) > 1:
-        monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
-        assert int(fresh_python(code)) > 1
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    most, usual = map(int, fresh_python(code).split())
+    assert usual <= threads <= most
+    assert threads > 1 or most == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "processors"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 1),
+        ({"cpu.max": "20000 100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, math.inf),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "50000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
+    ],
+)
+def test_threads_follow_a_containers_quota(monkeypatch, tmp_path, files, processors):
+    monkeypatch.setattr(team, "CGROUP", tmp_path)
+    monkeypatch.setattr(team, "_quota", team._quota.__wrapped__)
+    unlimited = team.thread_limit()
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert team.thread_limit() == min(processors, unlimited)
+
+
+@pytest.mark.parametrize("error", [RuntimeError("can't start new thread"), KeyboardInterrupt()])
+@pytest.mark.parametrize("A", [GRID, laplacian(600, 600)], ids=["helper", "conversion"])
+def test_a_thread_that_does_not_start(monkeypatch, error, A):
+    b = noise(A.shape[0])
+    expected = ps.cg(A, b, maxiter=99)[0]
+    monkeypatch.setattr(team, "thread_limit", lambda: 3)
+
+    def refuse(thread):
+        raise error
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    if isinstance(error, RuntimeError):
+        assert_array_equal(ps.cg(A, b, maxiter=99)[0], expected)
+    else:
+        with pytest.raises(KeyboardInterrupt):
+            ps.cg(A, b, maxiter=99)
+
+
+def test_a_solve_in_a_thread_that_outlives_the_main_one(fresh_python):
+    code = """
+        import threading
+        def solve():
+            threading.main_thread().join()
+            print(ps.cg(laplacian(700, 700), np.ones(490_000), rtol=0.1)[1])
+        threading.Thread(target=solve).start()
+    """
+    assert fresh_python(code) == "0"
 
 
 def test_it_solves_with_numba_switched_off(fresh_python, monkeypatch):
@@ -194,17 +258,43 @@ def test_a_small_solve_loads_nothing_heavy_and_many_load_numba(fresh_python):
     assert fresh_python(code).split() == ["[]", "True"]
 
 
-def test_it_solves_where_no_cache_can_be_written(fresh_python, tmp_path, monkeypatch):
-    # Files where the folders should be stop even a user who may write anywhere.
-    package = shutil.copytree(Path(ps.__file__).parent, tmp_path / "scipy_probsolve", ignore=lambda *_: ["__pycache__"])
-    (package / "_backends" / "compiled" / "__pycache__").touch()
-    (tmp_path / "home").touch()
+SOLVE = """
+    import scipy_probsolve._backends.compiled
+    print(ps.cg(laplacian(9, 9), noise(81))[1], ps.__file__)
+"""
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A copy of the package with no compiled code, which `fresh_python` imports."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    return shutil.copytree(Path(ps.__file__).parent, tmp_path / "scipy_probsolve", ignore=lambda *_: ["__pycache__"])
+
+
+def test_it_solves_where_no_cache_can_be_written(fresh_python, package, tmp_path, monkeypatch):
+    # Files where the folders should be stop even a user who may write anywhere.
+    (package / "_backends" / "compiled" / "__pycache__").touch()
+    (tmp_path / "home").touch()
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
-    code = """
-        import scipy_probsolve._backends.compiled
-        print(ps.cg(laplacian(9, 9), noise(81))[1], ps.__file__)
-    """
-    assert fresh_python(code) == f"0 {package / '__init__.py'}"
+    assert fresh_python(SOLVE) == f"0 {package / '__init__.py'}"
+
+
+def test_the_cache_is_used_mended_and_never_stale(fresh_python, package):
+    def solve():
+        assert fresh_python(SOLVE) == f"0 {package / '__init__.py'}"
+        return {path: path.stat().st_mtime_ns for path in package.rglob("*.nb?")}
+
+    first = solve()
+    assert solve() == first != {}
+
+    for i, index in enumerate(sorted(package.rglob("*.nbi"))):
+        damaged = index if i % 2 else index.with_suffix(".1.nbc")
+        damaged.write_bytes(damaged.read_bytes()[: 40 * i])
+    assert solve() == {}
+    assert solve().keys() == first.keys()
+
+    with open(package / "_backends" / "compiled" / "intrinsics.py", "a") as source:
+        source.write("# an upgrade\n")
+    assert len(solve()) == 2 * len(first)

@@ -220,7 +220,7 @@ def test_pylops_operator_with_dims(backend):
     belief = posterior.x
     for result in (x, seen[0], belief.mean, belief.std, belief.var, *belief.interval(0.9), belief.sample(2)[0]):
         assert result.shape == (6, 7)
-    assert (gradient @ belief).std.shape == (2, 6, 7)
+    assert belief.transform(gradient).std.shape == (2, 6, 7)
     assert ps.cg(A, b.ravel())[0].shape == (42,)
     assert ps.cg(A, noise((42, 2)))[0].shape == (42, 2)
 

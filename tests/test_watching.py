@@ -81,7 +81,7 @@ def test_progress_and_summary(solver, capsys):
     x, _, posterior = solver(A, B, progress=True)
     bar = capsys.readouterr().err
     assert f"{posterior.iterations}it" in bar
-    assert posterior.accuracy() in bar
+    assert str(posterior).splitlines()[-1].strip(" >") in bar
     for fact in (posterior.message, f"{posterior.matvecs} products", f"{posterior.error() / np.linalg.norm(x):.1e}"):
         assert fact in str(posterior)
 

@@ -1,5 +1,6 @@
 """NumPy vectors, updated in place through BLAS. It serves any operator and needs no compiler."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from .system import System
 
 
 @cache
-def routine(name: str, dtype: np.dtype) -> Any:
+def routine(name: str, dtype: np.dtype) -> Callable[..., Any]:
     return get_blas_funcs(name, dtype=dtype)
 
 
@@ -25,21 +26,8 @@ class BlasBackend(Backend):
         self._chunks = [(start, min(BLAS_CHUNK, n - start)) for start in range(0, n, BLAS_CHUNK)]
         self.dot = self._dot if len(self._chunks) == 1 else local_dot
 
-    def update(self, step: complex) -> Any:
-        axpy, r, p, s, q = self._axpy, self.r, self.p, self.s, self.q
-        if len(self._chunks) == 1:
-            axpy(p, s, len(r), step)
-            axpy(q, r, len(r), -step)
-            return self._dot(r, r)
-        square, q = 0.0, np.ascontiguousarray(q)
-        for at, n in self._chunks:
-            axpy(p, s, n, step, at, 1, at, 1)
-            axpy(q, r, n, -step, at, 1, at, 1)
-            square += self._dot(r, r, n, at, 1, at, 1)
-        return square
-
-    def turn(self, gain: float, beta: complex) -> None:
-        p, z = self.p, self.z
+    def turn(self, beta: complex) -> None:
+        p, z, gain = self.p, self.z, self.gain
         if len(self._chunks) == 1:
             self._axpy(z, self._scal(beta, p), len(p), gain)
             return
@@ -47,3 +35,17 @@ class BlasBackend(Backend):
         for at, n in self._chunks:
             self._scal(beta, p, n, at, 1)
             self._axpy(z, p, n, gain, at, 1, at, 1)
+
+    def advance(self, alpha: complex) -> None:
+        axpy, r, p, s, q = self._axpy, self.r, self.p, self.s, self.q
+        if len(self._chunks) == 1:
+            axpy(p, s, len(r), alpha)
+            axpy(q, r, len(r), -alpha)
+            self.square = self._dot(r, r)
+            return
+        square, q = 0.0, np.ascontiguousarray(q)
+        for at, n in self._chunks:
+            axpy(p, s, n, alpha, at, 1, at, 1)
+            axpy(q, r, n, -alpha, at, 1, at, 1)
+            square += self._dot(r, r, n, at, 1, at, 1)
+        self.square = square

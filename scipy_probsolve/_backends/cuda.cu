@@ -21,22 +21,22 @@ __device__ inline void store_sum(T value, T* sums) {
 
 extern "C" {
 
-// s += step p, then p = gain z + beta p, with z scaled by the diagonal m if there is one.
-__global__ void turn(long long n, T step, T gain, T beta, const T* __restrict__ z, const T* __restrict__ m,
+// s += alpha p, then p = gain z + beta p, with z scaled by the diagonal m if there is one.
+__global__ void turn(long long n, T alpha, T gain, T beta, const T* __restrict__ z, const T* __restrict__ m,
                      T* __restrict__ p, T* __restrict__ s) {
     EACH(i, n) {
         T old = p[i], sum = s[i], fresh = m ? m[i] * z[i] : z[i];
-        s[i] = sum + step * old;
+        s[i] = sum + alpha * old;
         p[i] = gain * fresh + beta * old;
     }
 }
 
-// r -= step q, with the sums for r'r and r'Mr.
-__global__ void advance(long long n, T step, const T* __restrict__ q, const T* __restrict__ m, T* __restrict__ r,
+// r -= alpha q, with the sums for r'r and r'Mr.
+__global__ void advance(long long n, T alpha, const T* __restrict__ q, const T* __restrict__ m, T* __restrict__ r,
                         T* sums) {
     T square = 0, rho = 0;
     EACH(i, n) {
-        T value = r[i] - step * q[i], size = conjugate(value) * value;
+        T value = r[i] - alpha * q[i], size = conjugate(value) * value;
         square += size;
         rho += m ? m[i] * size : size;
         r[i] = value;

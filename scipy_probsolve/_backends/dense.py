@@ -9,14 +9,12 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 
-from .._arrays import Array, limits
+from .._arrays import SYMMETRY_ULPS, Array, limits
 from .._operators import Explicit
 from .blas import BlasBackend, routine
 from .space import Space
 
-SYMMETRY_ULPS = 8  # assembled matrices are no more symmetric than this
-STEPS_THAT_REPAY_THE_CHECK = 50
-SMALLEST_CHECKED = 256  # below this the matrix sits in cache and a triangle gains nothing
+TILE = 128  # rows; a tile and its mirror image fit in cache together
 AS_IT_IS, TRANSPOSED, ADJOINT = range(3)
 
 
@@ -29,10 +27,10 @@ class DenseMatrix(Explicit):
         self.stored = matrix.T if self.order == TRANSPOSED else matrix  # as BLAS sees it
         self._gemv = routine("gemv", matrix.dtype)
 
-    def apply_vector(self, x: Array) -> Array:
+    def _apply_vector(self, x: Array) -> Array:
         return self._gemv(1.0, self.stored, x, 0.0, None, 0, 1, 0, 1, self.order)
 
-    def apply_transposed(self, X: Array) -> Array:
+    def _apply_transposed(self, X: Array) -> Array:
         return routine("gemm", self.dtype)(1.0, self.stored, X, trans_a=self.order).T
 
     def hermitian_product(self, x: Array) -> Array:
@@ -41,13 +39,13 @@ class DenseMatrix(Explicit):
             return hemv(1.0, self.stored, x.conj(), lower=True).conj()
         return hemv(1.0, self.stored, x, lower=True)
 
-    def is_hermitian(self, tile: int = 128) -> bool:
+    def is_hermitian(self) -> bool:
         """Tell whether every entry matches its mirror image to a few ulps of the diagonal entries beside it."""
         matrix = self.stored
         sizes = (SYMMETRY_ULPS * limits(self.dtype).eps) ** 0.5 * np.sqrt(abs(matrix.diagonal()))
-        for i in range(0, len(matrix), tile):
-            for j in range(i, len(matrix), tile):
-                rows, columns = slice(i, i + tile), slice(j, j + tile)
+        for i in range(0, len(matrix), TILE):
+            for j in range(i, len(matrix), TILE):
+                rows, columns = slice(i, i + TILE), slice(j, j + TILE)
                 upper, mirror = matrix[rows, columns], matrix[columns, rows].T.conj()
                 if (upper != mirror).any() and not np.all(abs(upper - mirror) <= sizes[rows, None] * sizes[columns]):
                     return False
@@ -71,13 +69,15 @@ class DenseSpace(Space):
 
 
 class DenseBackend(BlasBackend):
-    def expect(self, steps: float) -> None:
-        cache = self.system.cache
-        if steps > STEPS_THAT_REPAY_THE_CHECK and len(self.p) >= SMALLEST_CHECKED and "hermitian" not in cache:
-            cache["hermitian"] = self.system.A.is_hermitian()
+    def expect(self, steps: float) -> bool:
+        A, memo = self.system.A, self.system.memo
+        assert isinstance(A, DenseMatrix)
+        if memo.converted is None and self.system.cost.conversion_repays(steps + memo.steps):
+            memo.converted = A.hermitian_product if A.is_hermitian() else A._apply_vector
+        return memo.converted is None
 
-    def observe(self) -> complex:
-        A = self.system.A
-        return self.accept(
-            A.hermitian_product(self.p) if self.system.cache.get("hermitian") else A.apply_vector(self.p)
-        )
+    def multiply(self, product: Array = None) -> complex:
+        if product is None:
+            product = (self.system.memo.converted or self.system.A._apply_vector)(self.p)
+        self.q = product
+        return self.dot(self.p, product)

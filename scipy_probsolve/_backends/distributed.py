@@ -3,12 +3,11 @@
 import copy
 import math
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from pylops_mpi import DistributedArray, Partition
+from pylops_mpi import DistributedArray, MPILinearOperator, Partition
 
 from .._arrays import Array, numpy_dtype
 from .._operators import Operator
@@ -20,7 +19,7 @@ class DistributedSpace(Space):
 
     distributed = True
 
-    def __init__(self, template: Any) -> None:
+    def __init__(self, template: object) -> None:
         if not isinstance(template, DistributedArray):
             raise TypeError(f"with a pylops-mpi operator, b must be a DistributedArray, not {type(template).__name__}")
         if template.partition is not Partition.SCATTER or len(template.global_shape) != 1 or template.mask:
@@ -29,12 +28,12 @@ class DistributedSpace(Space):
             raise ValueError(f"a distributed b must use the numpy engine, not {template.engine}")
         super().__init__(template.global_shape)
         self.comm, self.local_shapes = template.base_comm, template.local_shapes
-        self.rank, self.local_size = self.comm.rank, template.local_shape[0]
+        self.rank, self.processes, self.local_size = self.comm.rank, self.comm.size, template.local_shape[0]
         self.offset = sum(shape[0] for shape in self.local_shapes[: self.comm.rank])
-        self._prototypes: dict[np.dtype, Any] = {}
+        self._prototypes: dict[np.dtype, DistributedArray] = {}
         self.pending: Exception | None = None
 
-    def export(self, vector: Array) -> Any:
+    def export(self, vector: Array) -> DistributedArray:
         # The constructor checks a given partition with a reduction, so it is called once for each type.
         if vector.dtype not in self._prototypes:
             empty = np.empty_like(vector)
@@ -44,7 +43,7 @@ class DistributedSpace(Space):
         prototype = self._prototypes[vector.dtype]
         return copy.deepcopy(prototype, {id(prototype.local_array): vector, id(self.comm): self.comm})
 
-    def local(self, array: Any, name: str) -> np.ndarray:
+    def local(self, array: object, name: str) -> np.ndarray:
         if not isinstance(array, DistributedArray) or array.partition is not Partition.SCATTER:
             raise TypeError(f"{name} must be a scattered DistributedArray, as b is")
         if array.local_shape != (self.local_size,):
@@ -66,7 +65,7 @@ class DistributedSpace(Space):
         sums = self._reduced(np.append(local.astype(complex), 0)).reshape(local.shape)
         return sums if local.dtype.kind == "c" else sums.real
 
-    def total(self, *local: Any) -> Any:
+    def total(self, *local: Array) -> Sequence[complex]:
         return [value if value.imag else value.real for value in self._reduced(np.array((*local, 0), complex)).tolist()]
 
     def largest(self, local: float) -> float:
@@ -86,7 +85,7 @@ class DistributedSpace(Space):
             self.defer(error)
         self._raise_everywhere()
 
-    def require_same(self, values: dict[str, Any]) -> None:
+    def require_same(self, values: dict[str, object]) -> None:
         gathered = self.comm.allgather(values)
         for name in values:
             if any(other[name] != gathered[0][name] for other in gathered):
@@ -106,16 +105,16 @@ def _portable(error: Exception) -> Exception:
 class DistributedOperator(Operator):
     """A pylops-mpi operator, seen through the local parts of its input and output."""
 
-    def __init__(self, source: Any, space: DistributedSpace, name: str) -> None:
+    def __init__(self, source: MPILinearOperator, space: DistributedSpace, name: str) -> None:
         if not hasattr(source, "base_comm"):
             raise TypeError(f"with a distributed b, {name} must be a pylops-mpi operator, not {type(source).__name__}")
         if tuple(source.shape) != (space.size, space.size):
             raise ValueError(f"{name} has shape {tuple(source.shape)}, but b has {space.size} entries")
         super().__init__(numpy_dtype(source), (space.local_size, space.local_size))
         self.source, self.space, self.name = source, space, name
-        self.wrapped: Any = None
+        self.wrapped: DistributedArray | None = None
 
-    def apply_vector(self, x: Array) -> Array:
+    def _apply_vector(self, x: Array) -> Array:
         if self.wrapped is None or self.wrapped.local_array is not x:  # the direction is one array, step after step
             self.wrapped = self.space.export(np.ascontiguousarray(x))
         try:
@@ -125,4 +124,4 @@ class DistributedOperator(Operator):
             return np.full_like(x, math.nan)
 
     def apply(self, X: Array) -> Array:
-        return np.stack([self.apply_vector(column).copy() for column in X.T], axis=1)
+        return np.stack([self._apply_vector(column).copy() for column in X.T], axis=1)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 from .._arrays import Array
-from .base import Backend, Norms
+from .base import Backend
 from .system import System
 
 
@@ -13,42 +13,45 @@ class FusedBackend(Backend, ABC):
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
-        self.step_due: complex = 0.0
-        self.turn_due: tuple[float, complex] | None = None
+        self.alpha_due: complex = 0.0
+        self.turn_due: complex | None = None  # its β
+        self.rho: Array = None  # this process's share of rᴴM r, if `advance` has found it
 
     @abstractmethod
-    def run_turn(self, step: complex, gain: float, beta: complex, z: Array) -> None:
-        """Add step·p to s, then set p = gain·z + beta·p. Where z is None, it is M r for a diagonal M or none."""
+    def run_turn(self, alpha: complex, gain: float, beta: complex, z: Array) -> None:
+        """Add α p to s, then set p = gain·z + β p. Where z is None, it is M r for a diagonal M or none."""
 
     @abstractmethod
-    def run_advance(self, step: complex) -> tuple[complex, complex]:
-        """Take step·q from r, and return the local rᴴr and, for a diagonal M or none, rᴴM r."""
+    def run_advance(self, alpha: complex) -> tuple[Array, Array]:
+        """Take α q from r, and return this process's share of rᴴr and, unless z is needed, of rᴴM r."""
 
-    def load(self, r: Array, p: Array = None, s: Array = None) -> None:
-        self.step_due, self.turn_due = 0.0, None
-        super().load(r, p, s)
+    def load(self, r: Array, p: Array = None) -> None:
+        self.alpha_due, self.turn_due, self.rho = 0.0, None, None
+        super().load(r, p)
 
     def take_due(self) -> tuple[complex, float, complex]:
-        gain, beta = self.turn_due or (0.0, 1.0)
-        step, self.step_due, self.turn_due = self.step_due, 0.0, None
-        return step, gain, beta
+        due = (self.alpha_due, 0.0, 1.0) if self.turn_due is None else (self.alpha_due, self.gain, self.turn_due)
+        self.alpha_due, self.turn_due = 0.0, None
+        return due
 
     def flush(self) -> None:
-        if self.step_due or self.turn_due:
+        if self.alpha_due or self.turn_due is not None:
             self.run_turn(*self.take_due(), None)
 
-    def advance(self, step: complex, skip_below: float) -> Norms:
-        square, rho = self.run_advance(step)
-        self.step_due = step
-        if not self.cheap_M or self.basis is not None:
-            return self.measure(skip_below, square)
-        self.z = None
+    def precondition(self) -> complex:
+        if self.needs_z or self.rho is None:
+            return super().precondition()
+        rho, self.z = self.rho, None
         if self.system.space.distributed:
-            square, rho = self.total(square, rho)
-        return square.real, rho
+            self.square, rho = self.total(self.square, rho)
+        return rho * self.gain
 
-    def turn(self, gain: float, beta: complex) -> None:
-        self.turn_due = gain, beta
-        if self.z is not None:  # it may be a buffer that the caller's operator is about to reuse
+    def turn(self, beta: complex) -> None:
+        self.turn_due = beta
+        if self.needs_z:  # z may be a buffer that the caller's operator is about to reuse
             self.run_turn(*self.take_due(), self.z)
-            self.z = None
+        self.z = None
+
+    def advance(self, alpha: complex) -> None:
+        self.square, self.rho = self.run_advance(alpha)
+        self.alpha_due = alpha

@@ -1,18 +1,19 @@
 """Where the vectors of a solve live, and the sums over them."""
 
 import math
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, beside, conj, limits, namespace, numpy_dtype, power_of_two, to_host
+from .._arrays import Array, conj, limits, namespace, numpy_dtype, on_device_of, power_of_two, to_host
 
 # OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
 BLAS_CHUNK = 8192
+SAFE_SQUARE = 1e-25  # in a larger sum of squares, terms that underflow in single precision do not count
 
 
-def local_dot(u: Array, v: Array) -> Any:
+def local_dot(u: Array, v: Array) -> Array:
     """Return uᴴv over this process's entries: a Python number on the host, else a 0-D device array."""
     if not isinstance(u, np.ndarray):
         with np.errstate(all="ignore"):  # some libraries are built on NumPy
@@ -29,14 +30,14 @@ class Space:
     """Vectors held whole by one process, on the host or a device. The caller sees them in `shape`."""
 
     distributed = False
-    rank = 0
+    rank, processes = 0, 1
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
         self.size = math.prod(shape)
         self.offset = 0  # of this process's first entry
 
-    def export(self, vector: Array) -> Any:
+    def export(self, vector: Array) -> Array:
         """Give a flat vector the caller's form."""
         return vector if len(self.shape) == 1 else namespace(vector).reshape(vector, self.shape)
 
@@ -44,7 +45,7 @@ class Space:
         """Add a small array over all processes, and return it on the host."""
         return to_host(local)
 
-    def total(self, *local: Any) -> Any:
+    def total(self, *local: Array) -> Sequence[complex]:
         """Add scalars over all processes, with one wait for the device, and return Python numbers."""
         if isinstance(local[-1], (float, complex)):
             return local
@@ -57,7 +58,7 @@ class Space:
         """Return a context in which an error on one process is an error on all of them."""
         return nullcontext()
 
-    def require_same(self, values: dict[str, Any]) -> None:
+    def require_same(self, values: dict[str, object]) -> None:
         """Raise on every process unless all of them hold the same values, and so will take the same branches."""
 
     def defer(self, error: Exception) -> None:
@@ -78,9 +79,9 @@ class Space:
 
     def combine(self, coefficients: np.ndarray, rows: Array) -> Array:
         """Form linear combinations of `rows`, in their precision, from coefficients on the host."""
-        return beside(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
+        return on_device_of(rows, coefficients.astype(numpy_dtype(rows), copy=False)) @ rows
 
-    eigh: Any = staticmethod(np.linalg.eigh)
+    eigh: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] = staticmethod(np.linalg.eigh)
 
     def whitening(self, gram: np.ndarray, tolerance: float) -> np.ndarray:
         """Return the T for which the rows T·V are orthonormal, given the Gram matrix of the rows V.
@@ -97,7 +98,7 @@ class Space:
     def norm(self, v: Array) -> float:
         """Return the 2-norm, also where its square would overflow or underflow."""
         square = self.total(local_dot(v, v))[0].real
-        if 1e-25 < square < math.inf:
+        if SAFE_SQUARE < square < math.inf:
             return math.sqrt(square)
         xp = namespace(v)
         peak = self.largest(float(xp.max(xp.abs(v))) if v.shape[0] else 0.0)
@@ -110,4 +111,4 @@ class Space:
     def noise(self, like: Array, seed: int) -> Array:
         """Return a reproducible random vector."""
         values = np.random.default_rng([seed, self.offset]).standard_normal(like.shape[0])
-        return beside(like, values.astype(numpy_dtype(like)))
+        return on_device_of(like, values.astype(numpy_dtype(like)))

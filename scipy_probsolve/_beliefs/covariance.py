@@ -1,24 +1,22 @@
 """Checks on the covariances that callers give."""
 
-from typing import Any
-
 import numpy as np
 
-from .._arrays import Array, beside, floating, numpy_dtype
-from .._operators import Diagonal, Explicit, Operator, Sparse, as_operator
+from .._arrays import Array, floating, numpy_dtype, on_device_of
+from .._operators import Diagonal, Explicit, MatrixLike, Operator, Sparse, as_operator
 
 
-def checked_covariance(cov: Any, size: int, like: Array = None, name: str = "cov") -> Operator:
+def checked_covariance(cov: MatrixLike, size: int, like: Array = None, name: str = "cov") -> Operator:
     """Return `cov` as an operator. Of an explicit one, reject what one pass shows to be no covariance."""
     if not hasattr(cov, "shape") or (isinstance(cov, np.ndarray | np.generic) and cov.ndim < 2):
         cov = np.asarray(cov)
         if cov.ndim == 0 or cov.shape == (size,):
             _require_variances(cov, name)
-            return Diagonal(beside(like, np.broadcast_to(cov.astype(floating(cov.dtype)), size)))
+            return Diagonal(on_device_of(like, np.broadcast_to(cov.astype(floating(cov.dtype)), size)))
     operator = as_operator(cov, name)
     if operator.shape != (size, size):
         raise ValueError(f"{name} has shape {operator.shape}, but it must have shape {(size, size)}")
-    if operator.like is not None or not size or not isinstance(operator, Explicit | Sparse):
+    if operator._like is not None or not size or not isinstance(operator, Explicit | Sparse):
         return operator
     matrix = operator.canonical() if isinstance(operator, Sparse) else operator.matrix.astype(floating(operator.dtype))
     largest = abs(matrix).max()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from .._arrays import Array, beside, copy_of, namespace, numpy_dtype
+from .._arrays import Array, Seed, copy_of, namespace, numpy_dtype, on_device_of
 from .._backends.space import Space
-from .._operators import LowRankUpdate, Operator
+from .._operators import LowRankUpdate, MatrixLike, Operator
 from . import tails
 from .normal import Normal, linear_map, sample_shape, standard_noise
 
@@ -18,7 +18,7 @@ class Interleaved(Operator):
     """The covariance of a row-major matrix with independent columns."""
 
     def __init__(self, blocks: Sequence[Operator], rows: int, dtype: np.dtype) -> None:
-        super().__init__(dtype, (rows * len(blocks),) * 2, blocks[0].like if blocks else None)
+        super().__init__(dtype, (rows * len(blocks),) * 2, blocks[0]._like if blocks else None)
         self.blocks = blocks
 
     def apply(self, X: Array) -> Array:
@@ -38,7 +38,7 @@ class Columns(Normal):
     """Independent beliefs over the columns of a matrix, each with its own scale."""
 
     def __init__(self, mean: Array, columns: Sequence[Normal]) -> None:
-        self._mean, self.columns = mean, columns
+        self._mean, self._columns = mean, columns
 
     def _stacked(self, parts: Sequence[Array]) -> Array:
         xp = namespace(self._mean)
@@ -46,24 +46,24 @@ class Columns(Normal):
 
     @property
     def cov(self) -> Operator:
-        return Interleaved([column.cov for column in self.columns], self.shape[0], numpy_dtype(self._mean))
+        return Interleaved([column.cov for column in self._columns], self.shape[0], numpy_dtype(self._mean))
 
     @property
     def std(self) -> Array:
-        return self._stacked([column.std for column in self.columns])
+        return self._stacked([column.std for column in self._columns])
 
     def _half_width(self, confidence: float) -> Array:
-        return self._stacked([column._half_width(confidence) for column in self.columns])
+        return self._stacked([column._half_width(confidence) for column in self._columns])
 
     def _deviations(self, count: int, rng: np.random.Generator) -> Array:
         xp = namespace(self._mean)
-        return xp.reshape(xp.stack([column._deviations(count, rng) for column in self.columns], axis=1), (-1, count))
+        return xp.reshape(xp.stack([column._deviations(count, rng) for column in self._columns], axis=1), (-1, count))
 
-    def transform(self, W: Any) -> Normal:
+    def transform(self, W: MatrixLike) -> Normal:
         xp = namespace(self._mean)
         mapping, shape = linear_map(W, self.shape[0], self._mean, "W")
-        mean = xp.reshape(copy_of(mapping.apply(self._mean)), (*shape, len(self.columns)))
-        return Columns(mean, [column.transform(W) for column in self.columns])
+        mean = xp.reshape(copy_of(mapping.apply(self._mean)), (*shape, len(self._columns)))
+        return Columns(mean, [column.transform(W) for column in self._columns])
 
     def __repr__(self) -> str:
         return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}, independent columns>"
@@ -73,42 +73,44 @@ class Distributed(Normal):
     """This rank's rows of a belief over a distributed vector. Every rank must make the same calls."""
 
     def __init__(self, local: Normal, space: Space) -> None:
-        self.local, self.space, self._mean, self.scale, self.dof = local, space, local._mean, local.scale, local.dof
+        self._local, self._space, self._mean, self.scale, self.dof = local, space, local._mean, local.scale, local.dof
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.space.shape
+        return self._space.shape
 
     @property
-    def mean(self) -> Any:
-        return self.space.export(self.local.mean)
+    def mean(self) -> Array:
+        return self._space.export(self._local.mean)
 
     @property
-    def std(self) -> Any:
-        return self.space.export(self.local.std)
+    def std(self) -> Array:
+        return self._space.export(self._local.std)
 
     @property
-    def var(self) -> Any:
-        return self.space.export(self.local.var)
+    def var(self) -> Array:
+        return self._space.export(self._local.var)
 
-    def interval(self, confidence: float = 0.95) -> tuple[Any, Any]:
-        low, high = self.local.interval(confidence)
-        return self.space.export(low), self.space.export(high)
+    def interval(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        low, high = self._local.interval(confidence)
+        return self._space.export(low), self._space.export(high)
 
-    def sample(self, size: int | tuple[int, ...] | None = None, rng: Any = None) -> Any:
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Array:
         """Return a distributed sample, or a list of `size` of them."""
-        cov, dtype = self.local.unit_cov, numpy_dtype(self._mean)
+        cov, dtype = self._local._unit_cov, numpy_dtype(self._mean)
         assert isinstance(cov, LowRankUpdate)
-        seed = int(self.space.largest(float(np.random.default_rng(rng).integers(2**52))))
-        shared, own = np.random.default_rng(seed), np.random.default_rng([seed, 1, self.space.offset])
+        seed = int(self._space.largest(float(np.random.default_rng(rng).integers(2**52))))
+        shared, own = np.random.default_rng(seed), np.random.default_rng([seed, 1, self._space.offset])
         samples = []
         for factor in tails.scales(self.dof, int(np.prod(sample_shape(size))), shared) * self.scale:
             deviation = cov.base.root() @ standard_noise(self._mean.shape, dtype, own)
             deviation += cov.left @ (np.sqrt(cov.weights) * standard_noise(cov.weights.shape, dtype, shared))
-            samples.append(self.space.export(self._mean + beside(self._mean, (factor * deviation).astype(dtype))))
+            samples.append(
+                self._space.export(self._mean + on_device_of(self._mean, (factor * deviation).astype(dtype)))
+            )
         return samples[0] if size is None else samples
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise NotImplementedError(
             "a distributed belief has mean, std, var, interval and sample; the rest would gather it"
         )

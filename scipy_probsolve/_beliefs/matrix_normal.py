@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._arrays import Array, all_finite, beside, cast, floating, is_device_array, namespace, numpy_dtype, refuse_if_huge
+from .._arrays import (
+    Array,
+    Seed,
+    all_finite,
+    cast,
+    floating,
+    is_device_array,
+    namespace,
+    numpy_dtype,
+    on_device_of,
+    refuse_if_huge,
+)
 from .._backends.space import Space
-from .._operators import Diagonal, Explicit, Kronecker, Operator, Sparse, SymmetricKronecker, as_operator
+from .._operators import Diagonal, Explicit, Kronecker, MatrixLike, Operator, Sparse, SymmetricKronecker, as_operator
 from .._operators.low_rank import plus_outer
 from .conditioning import condition
 from .covariance import checked_covariance
@@ -32,6 +42,8 @@ class MatrixNormal:
     ----------
     mean, cov : LinearOperator
         The mean and the covariance.
+    shape : tuple of int
+        That of the mean.
 
     Examples
     --------
@@ -46,15 +58,15 @@ class MatrixNormal:
 
     __array_ufunc__ = None
 
-    def __init__(self, mean: Any, cov: Kronecker | SymmetricKronecker) -> None:
+    def __init__(self, mean: MatrixLike, cov: Kronecker | SymmetricKronecker) -> None:
         mean = as_operator(mean, "mean")
         self.shape: tuple[int, int] = mean.shape
-        self.is_symmetric = isinstance(cov, SymmetricKronecker)
+        self._is_symmetric = isinstance(cov, SymmetricKronecker)
         if not isinstance(cov, Kronecker | SymmetricKronecker):
             raise TypeError(f"cov must be a Kronecker or a SymmetricKronecker, not {type(cov).__name__}")
         if "c" in (mean.dtype.kind, cov.dtype.kind):
             raise TypeError("a belief over a matrix must be real: the Hermitian projection is not complex-linear")
-        if isinstance(mean, Sparse | Explicit) and mean.like is None:
+        if isinstance(mean, Sparse | Explicit) and mean._like is None:
             mean = as_operator(
                 mean.canonical() if isinstance(mean, Sparse) else mean.matrix.astype(floating(mean.dtype))
             )
@@ -63,10 +75,10 @@ class MatrixNormal:
         self.mean: Operator = mean
         rows, columns = self.shape
         if isinstance(cov, SymmetricKronecker):
-            if not cov.has_equal_factors or rows != columns:
+            if not cov._has_equal_factors or rows != columns:
                 raise ValueError("a symmetric Kronecker covariance needs a square mean and one factor: W ⊗ₛ W")
             W = checked_covariance(
-                cov.C if cov.scale == 1 else cov.semidefinite_factor(), rows, name="the factor of cov"
+                cov.C if cov.scale == 1 else cov._semidefinite_factor(), rows, name="the factor of cov"
             )
             self._V = self._W = W
             self.cov: Operator = SymmetricKronecker(W)
@@ -76,12 +88,12 @@ class MatrixNormal:
 
     def _with(self, mean: Operator, W: Operator) -> MatrixNormal:
         belief = MatrixNormal.__new__(MatrixNormal)
-        V = W if self.is_symmetric else self._V
-        cov = SymmetricKronecker(W) if self.is_symmetric else Kronecker(V, W)
+        V = W if self._is_symmetric else self._V
+        cov = SymmetricKronecker(W) if self._is_symmetric else Kronecker(V, W)
         vars(belief).update(vars(self), mean=mean, cov=cov, _V=V, _W=W)
         return belief
 
-    def condition(self, S: Any, Y: Any) -> MatrixNormal:
+    def condition(self, S: Array, Y: Array) -> MatrixNormal:
         """Return the belief after observing ``X @ S == Y``.
 
         Parameters
@@ -101,31 +113,31 @@ class MatrixNormal:
         ValueError
             If the observations plainly contradict each other or what the belief is sure of.
         """
-        if is_device_array(S) or self.mean.like is not None:
+        if is_device_array(S) or self.mean._like is not None:
             raise NotImplementedError("condition() works on NumPy arrays only")
         S, Y = _observed(S, self.shape[1], "S"), _observed(Y, self.shape[0], "Y")
         if S.shape[1] != Y.shape[1]:
             raise ValueError(f"S has {S.shape[1]} columns but Y has {Y.shape[1]}")
-        return self._with(*condition(self.mean, self._W, S, Y, self.is_symmetric))
+        return self._with(*condition(self.mean, self._W, S, Y, self._is_symmetric))
 
     def symmetrize(self) -> MatrixNormal:
         """Return the belief conditioned on symmetry. The covariance must be a multiple of W ⊗ W."""
-        n = self.mean.require_square("symmetrize()")
+        n = self.mean._require_square("symmetrize()")
         W = self._W
         if self._V is not W:
-            probes = beside(W.like, np.random.default_rng(0).standard_normal((n, 2)))
+            probes = on_device_of(W._like, np.random.default_rng(0).standard_normal((n, 2)))
             left, right = (np.ravel(factor.apply(probes)) for factor in (self._V, W))
             ratio = float(abs(left).max() / (abs(right).max() or 1.0))
             if abs(left - ratio * right).max() > np.finfo(floating(W.dtype)).eps ** 0.6 * abs(left).max():
                 raise ValueError(
                     "symmetrize() needs the covariance W ⊗ W; with two factors the result has no Kronecker form"
                 )
-            W = W if ratio == 1 else W.scaled(math.sqrt(ratio))
+            W = W if ratio == 1 else W._scaled(math.sqrt(ratio))
         explicit = isinstance(self.mean, Explicit | Sparse)
         mean = (self.mean.matrix + self.mean.matrix.T) / 2 if explicit else (self.mean + self.mean.T) / 2
         return MatrixNormal(mean, SymmetricKronecker(W))
 
-    def __matmul__(self, v: Any) -> Normal:
+    def __matmul__(self, v: Array) -> Normal:
         """Return the belief over ``X @ v``."""
         v = v if is_device_array(v) else _observed(v, self.shape[1], "v")
         xp = namespace(v)
@@ -134,21 +146,21 @@ class MatrixNormal:
         v, space = xp.reshape(v, (-1,)), Space((self.shape[1],))
         size = space.norm(v) or 1.0
         unit = v * (1 / size)
-        weighted = self._W.apply_vector(unit)
+        weighted = self._W._apply_vector(unit)
         weight = max(space.dot(cast(unit, numpy_dtype(weighted)), weighted).real, 0.0)
         cov = self._V
-        if self.is_symmetric and weight:
+        if self._is_symmetric and weight:
             cov, weight = plus_outer(cov, weighted * weight**-0.5), weight / 2
-        return Normal.unchecked(self.mean.apply_vector(v), cov, size * math.sqrt(weight))
+        return Normal._unchecked(self.mean._apply_vector(v), cov, size * math.sqrt(weight))
 
-    def _index(self, rows: Any, columns: Any) -> np.ndarray:
+    def _index(self, rows: Array, columns: Array) -> np.ndarray:
         pair = [np.asarray(index) for index in (rows, columns)]
         for index, side in zip(pair, self.shape, strict=True):
             if index.dtype.kind not in "iu" or np.any((index < -side) | (index >= side)):
                 raise IndexError(f"entries of a belief of shape {self.shape} need integer indices within it")
         return pair[0].astype(np.intp) % self.shape[0] * self.shape[1] + pair[1].astype(np.intp) % self.shape[1]
 
-    def covariance(self, first: tuple[Any, Any], second: tuple[Any, Any]) -> Array:
+    def covariance(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
         """Return the covariances of chosen entries.
 
         Parameters
@@ -165,12 +177,12 @@ class MatrixNormal:
         values = self.cov.entries(left.ravel(), right.ravel())
         return namespace(values).reshape(values, left.shape)[()]
 
-    def variance(self, rows: Any, columns: Any) -> Array:
+    def variance(self, rows: Array, columns: Array) -> Array:
         """Return the variances of the entries ``X[rows, columns]``."""
         values = self.covariance((rows, columns), (rows, columns))
         return namespace(values).clip(values, 0.0, None)
 
-    def sample(self, size: int | tuple[int, ...] | None = None, rng: Any = None) -> Array:
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Array:
         """Draw dense samples, or refuse at once if they are huge.
 
         Parameters
@@ -189,10 +201,10 @@ class MatrixNormal:
         refuse_if_huge(shape, dtype, "sample()")
         root = self.cov.root()
         noise = standard_noise((math.prod(shape[:-2]), root.shape[1]), dtype, np.random.default_rng(rng))
-        deviations = root.apply_transposed(beside(root.like, noise).T)
+        deviations = root._apply_transposed(on_device_of(root._like, noise).T)
         return self.mean.todense() + namespace(deviations).reshape(deviations, shape)
 
-    def logpdf(self, X: Any) -> Any:
+    def logpdf(self, X: Array) -> Array:
         """Return the log-density, on the support where the covariance is singular.
 
         Parameters
@@ -214,13 +226,13 @@ class MatrixNormal:
         row_values, row_vectors = _spectrum(self._V)
         column_values, column_vectors = (row_values, row_vectors) if self._V is self._W else _spectrum(self._W)
         deviation = (X - mean).reshape(-1, math.prod(self.shape))
-        E = Kronecker(row_vectors.T, column_vectors.T).apply_transposed(deviation.T).reshape(X.shape)
+        E = Kronecker(row_vectors.T, column_vectors.T)._apply_transposed(deviation.T).reshape(X.shape)
         rows, columns = row_values > 0, column_values > 0
-        outside = np.where(rows[:, None] & columns, E - E.swapaxes(-1, -2) if self.is_symmetric else 0.0, E)
+        outside = np.where(rows[:, None] & columns, E - E.swapaxes(-1, -2) if self._is_symmetric else 0.0, E)
         scale = np.maximum(abs(X).max(axis=(-2, -1)), abs(mean).max())
         supported = abs(outside).max(axis=(-2, -1)) <= np.finfo(floating(X.dtype)).eps ** 0.4 * scale
         a, b = row_values[rows], column_values[columns]
-        if self.is_symmetric:
+        if self._is_symmetric:
             dimension, logdet = len(a) * (len(a) + 1) / 2, (len(a) + 1) * np.log(a).sum()
         else:
             dimension, logdet = len(a) * len(b), len(b) * np.log(a).sum() + len(a) * np.log(b).sum()
@@ -228,7 +240,7 @@ class MatrixNormal:
         return np.where(supported, -(distance + logdet + dimension * math.log(2 * math.pi)) / 2, -np.inf)[()]
 
     def __repr__(self) -> str:
-        return f"<MatrixNormal of shape {self.shape}, {'symmetric ' if self.is_symmetric else ''}Kronecker covariance>"
+        return f"<MatrixNormal of shape {self.shape}, {'symmetric ' if self._is_symmetric else ''}Kronecker covariance>"
 
 
 def _two_factors(cov: Kronecker, rows: int, columns: int) -> tuple[Operator, Operator]:
@@ -242,7 +254,7 @@ def _two_factors(cov: Kronecker, rows: int, columns: int) -> tuple[Operator, Ope
     raise ValueError(f"a mean of shape {(rows, columns)} needs factors of sides {rows} and {columns}, not {shapes}")
 
 
-def _observed(values: Any, rows: int, name: str) -> np.ndarray:
+def _observed(values: Array, rows: int, name: str) -> np.ndarray:
     values = values.toarray() if sp.issparse(values) else np.asarray(values)
     if values.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be real, as a belief over a matrix is, but its dtype is {values.dtype}")

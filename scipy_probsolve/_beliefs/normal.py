@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
 from .._arrays import (
     Array,
+    Seed,
     all_finite,
-    beside,
     cast,
     copy_of,
     floating,
@@ -21,13 +22,20 @@ from .._arrays import (
     is_device_array,
     namespace,
     numpy_dtype,
+    on_device_of,
     refuse_if_huge,
 )
-from .._operators import Operator, as_operator
+from .._operators import MatrixLike, Operator, as_operator
 from .._operators.base import is_operator
 from .._operators.composite import Scaled
-from . import foreign, tails
+from . import tails
 from .covariance import checked_covariance
+
+NOT_AN_ARRAY = "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean"
+
+
+class _NotAnArray(TypeError, AttributeError):
+    """It is an `AttributeError` too, so that ``hasattr`` still answers."""
 
 
 class Normal:
@@ -45,6 +53,11 @@ class Normal:
         Degrees of freedom. If finite, the scale is uncertain and the belief has the tails of Student's t:
         `cov`, `var` and `std` are those at the median scale, while `interval` and `sample` include its spread.
 
+    Attributes
+    ----------
+    scale, dof : float
+        As given.
+
     Examples
     --------
     >>> belief = ps.Normal([1.0, 2.0], np.diag([4.0, 9.0]))
@@ -56,9 +69,9 @@ class Normal:
     """
 
     __array_ufunc__ = None  # makes ``array @ belief`` and ``array + belief`` come here
-    is_belief = True  # does the same for our operators
+    _is_belief = True  # does the same for our operators
 
-    def __init__(self, mean: Array, cov: Any, *, scale: float = 1.0, dof: float = math.inf) -> None:
+    def __init__(self, mean: Array, cov: MatrixLike, *, scale: float = 1.0, dof: float = math.inf) -> None:
         mean = mean if is_device_array(mean) else np.asarray(mean)
         mean = cast(mean, floating(numpy_dtype(mean)), copy=True)
         if not all_finite(mean):
@@ -68,11 +81,10 @@ class Normal:
         self._set(mean, checked_covariance(cov, math.prod(mean.shape), mean), scale, dof)
 
     def _set(self, mean: Array, unit_cov: Operator, scale: float, dof: float) -> None:
-        self._mean, self.unit_cov, self.scale, self.dof = mean, unit_cov, float(scale), float(dof)
-        foreign.let_operators_defer_to(Normal)
+        self._mean, self._unit_cov, self.scale, self.dof = mean, unit_cov, float(scale), float(dof)
 
     @classmethod
-    def unchecked(cls, mean: Array, unit_cov: Operator, scale: float = 1.0, dof: float = math.inf) -> Normal:
+    def _unchecked(cls, mean: Array, unit_cov: Operator, scale: float = 1.0, dof: float = math.inf) -> Normal:
         """Build a belief from parts that are known to be valid, with no copy."""
         belief = cls.__new__(cls)
         belief._set(mean, unit_cov, scale, dof)
@@ -91,11 +103,11 @@ class Normal:
     @property
     def cov(self) -> Operator:
         """The covariance of the flattened vector, as a ``LinearOperator``."""
-        return self.unit_cov if self.scale == 1 else Scaled(self.unit_cov, self.scale * self.scale)
+        return self._unit_cov if self.scale == 1 else Scaled(self._unit_cov, self.scale * self.scale)
 
     @cached_property
     def _unit_std(self) -> Array:
-        variances = self.unit_cov.diagonal()
+        variances = self._unit_cov.diagonal()
         xp = namespace(variances)
         variances = xp.real(variances) if is_complex(variances) else variances
         variances = cast(variances, np.finfo(floating(numpy_dtype(self._mean))).dtype)
@@ -142,16 +154,16 @@ class Normal:
 
     @cached_property
     def _root(self) -> Operator:
-        return self.unit_cov.root()
+        return self._unit_cov.root()
 
     def _deviations(self, count: int, rng: np.random.Generator) -> Array:
         """Return `count` draws of the deviation from the mean, one a column."""
         dtype = numpy_dtype(self._mean)
         noise = standard_noise((self._root.shape[1], count), dtype, rng)
         noise *= tails.scales(self.dof, count, rng)
-        return times_scale(self._root.apply(beside(self._mean, noise)), self.scale)
+        return times_scale(self._root.apply(on_device_of(self._mean, noise)), self.scale)
 
-    def sample(self, size: int | tuple[int, ...] | None = None, rng: Any = None) -> Array:
+    def sample(self, size: int | tuple[int, ...] | None = None, rng: Seed = None) -> Array:
         """Draw samples.
 
         Parameters
@@ -172,8 +184,11 @@ class Normal:
         deviations = namespace(deviations).reshape(deviations.T, (*leading, *self.shape))
         return self._mean + cast(deviations, numpy_dtype(self._mean))
 
-    def transform(self, W: Any) -> Normal:
-        """Return the belief over ``W @ x``; ``W @ belief`` is the same.
+    def transform(self, W: MatrixLike) -> Normal:
+        """Return the belief over ``W @ x``.
+
+        ``W @ belief`` is the same for arrays, sparse matrices and this package's operators. SciPy's and PyLops'
+        operators never yield to their operand, so with them it raises ``TypeError``.
 
         Parameters
         ----------
@@ -187,15 +202,29 @@ class Normal:
         """
         xp = namespace(self._mean)
         W, shape = linear_map(W, math.prod(self.shape), self._mean, "W")
-        mean = xp.reshape(copy_of(W.apply_vector(xp.reshape(self._mean, (-1,)))), shape)
+        mean = xp.reshape(copy_of(W._apply_vector(xp.reshape(self._mean, (-1,)))), shape)
         if is_complex(mean) and not is_complex(self._mean):
             return ComplexImage(mean, W, self)
-        return Normal.unchecked(mean, self.unit_cov.congruence(W), self.scale, self.dof)
+        return Normal._unchecked(mean, self._unit_cov._congruence(W), self.scale, self.dof)
 
-    def __rmatmul__(self, W: Any) -> Normal:
+    def __rmatmul__(self, W: MatrixLike) -> Normal:
         return self.transform(W)
 
-    def __add__(self, shift: Any) -> Normal:
+    # Other libraries' operators take their operand for an array. SciPy's converts it, and PyLops' asks for `ravel`.
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        if not sp.issparse(sys._getframe(1).f_locals.get("self")):
+            raise TypeError(NOT_AN_ARRAY)
+        return np.empty((), object)  # makes a sparse matrix, which converts its operand too, yield to `__rmatmul__`
+
+    if not TYPE_CHECKING:  # it would make every name look valid
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name in ("ndim", "ravel", "reshape"):
+                raise _NotAnArray(NOT_AN_ARRAY)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __add__(self, shift: Array) -> Normal:
         if isinstance(shift, Normal):
             return NotImplemented
         shifted = type(self).__new__(type(self))
@@ -208,7 +237,7 @@ class Normal:
 
     __radd__ = __add__
 
-    def __sub__(self, shift: Any) -> Normal:
+    def __sub__(self, shift: Array) -> Normal:
         return self + (-shift if is_device_array(shift) else -np.asarray(shift))
 
     def __repr__(self) -> str:
@@ -220,7 +249,7 @@ class ComplexImage(Normal):
     """A complex map of a real belief. Its variance may sit in either part, so intervals allow all of it in both."""
 
     def __init__(self, mean: Array, W: Operator, source: Normal) -> None:
-        self._set(mean, source.unit_cov.congruence(W), source.scale, source.dof)
+        self._set(mean, source._unit_cov._congruence(W), source.scale, source.dof)
         self._W, self._source = W, source
 
     def _half_width(self, confidence: float) -> Array:
@@ -253,7 +282,7 @@ def sample_shape(size: int | tuple[int, ...] | None) -> tuple[int, ...]:
     return shape
 
 
-def linear_map(W: Any, size: int, like: Array, name: str, copy: bool = True) -> tuple[Operator, tuple[int, ...]]:
+def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = True) -> tuple[Operator, tuple[int, ...]]:
     """Check a map of vectors of `size` entries, and return it with the shape of its results.
 
     A map that is applied later needs a `copy`, in case the caller changes it.
@@ -265,7 +294,7 @@ def linear_map(W: Any, size: int, like: Array, name: str, copy: bool = True) -> 
     else:
         shape = tuple(getattr(W, "dimsd", W.shape[:1]))
     if isinstance(W, np.ndarray):
-        W = beside(like, np.array(W, copy=copy or None))
+        W = on_device_of(like, np.array(W, copy=copy or None))
     mapping = as_operator(W.copy() if copy and sp.issparse(W) else W, name)
     if mapping.shape[1] != size:
         raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")

@@ -1,8 +1,8 @@
 """Matrix-free operators that know their own trace, diagonal, inverse and square root."""
 
-from .base import Operator
+from .base import MatrixLike, Operator
 from .kronecker import Kronecker
-from .leaves import Diagonal, Explicit, Opaque
+from .leaves import Diagonal, Explicit, Opaque, Stored
 from .low_rank import LowRankUpdate, Projected
 from .sparse import DeviceSparse, Sparse, SparseInverse
 from .symmetric import SkewKronecker, SkewProjection, SymmetricKronecker, SymmetricProjection
@@ -14,6 +14,7 @@ __all__ = [
     "Explicit",
     "Kronecker",
     "LowRankUpdate",
+    "MatrixLike",
     "Opaque",
     "Operator",
     "Projected",
@@ -21,6 +22,7 @@ __all__ = [
     "SkewProjection",
     "Sparse",
     "SparseInverse",
+    "Stored",
     "SymmetricKronecker",
     "SymmetricProjection",
     "as_operator",

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
-from .._arrays import Array, beside, conj, floating, is_device_array, namespace, refuse_if_huge
+from .._arrays import Array, conj, floating, is_device_array, namespace, on_device_of, refuse_if_huge
 from . import dense
 
-PROBE_BLOCK_ENTRIES = 2**21
+PROBE_BLOCK_ENTRIES = 2**21  # 16 MB of unit vectors: wide enough for a fast matmat, and small beside any memory
+
+# An array of any library, a sparse matrix, or an object with `shape` and `matvec`. They share no type.
+MatrixLike: TypeAlias = Any
 
 
 def is_operator(x: object) -> bool:
@@ -32,27 +36,31 @@ class Operator(LinearOperator):
     (True, 12.0)
     """
 
-    structured = False  # whether `trace_with` avoids probing, whatever the other operator is
+    _structured = False  # whether `_trace_with` avoids probing, whatever the other operator is
 
-    def __init__(self, dtype: Any, shape: tuple[int, int], like: Array = None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: tuple[int, int], like: Array = None) -> None:
         super().__init__(dtype, shape)
-        self.like = like  # an array on the operator's device; None on the host
+        self._like = like  # an array on the operator's device; None on the host
 
     def apply(self, X: Array, /) -> Array:
         """Multiply a 2-D array, with no checks."""
         raise NotImplementedError
 
-    def apply_vector(self, x: Array, /) -> Array:
+    def _apply_vector(self, x: Array, /) -> Array:
         """Multiply a 1-D array, with no checks."""
         return self.apply(x[:, None])[:, 0]
 
-    def apply_transposed(self, X: Array) -> Array:
+    def _apply_transposed(self, X: Array) -> Array:
         """Return the transpose of ``apply(X)``, laid out by rows where that is free."""
         return self.apply(X).T
 
+    def _takes_blocks(self, like: Array) -> bool:
+        """Tell whether `apply` is more than a loop over columns, for arrays like `like`."""
+        return True
+
     # SciPy's interface. Its own methods would copy device arrays to the host.
 
-    def _operand(self, x: Any) -> Array:
+    def _operand(self, x: Array) -> Array:
         if issparse(x):
             refuse_if_huge(x.shape, x.dtype, "A product with a sparse matrix")
             return x.toarray()
@@ -62,7 +70,7 @@ class Operator(LinearOperator):
         """Multiply a vector."""
         x = self._operand(x)
         if x.shape == (self.shape[1],):
-            return self.apply_vector(x)
+            return self._apply_vector(x)
         if x.shape == (self.shape[1], 1):
             return self.apply(x)
         raise ValueError(f"dimension mismatch: an operator of shape {self.shape} times shape {tuple(x.shape)}")
@@ -91,36 +99,36 @@ class Operator(LinearOperator):
         """Return the operator with conjugated entries."""
         return composite.Conjugate(self)
 
-    def scaled(self, factor: complex) -> Operator:
+    def _scaled(self, factor: complex) -> Operator:
         """Return ``factor * self``."""
         return composite.Scaled(self, factor)
 
-    def compose(self, other: Operator) -> Operator:
+    def _compose(self, other: Operator) -> Operator:
         """Return ``self @ other``, for shapes that fit."""
         return composite.Product(self, other)
 
-    def dot(self, x: Any) -> Any:
+    def dot(self, x: Array) -> Any:
         """Multiply an array, a scalar, an operator or a belief."""
         if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
-            return self.scaled(np.asarray(x).item())
-        if hasattr(x, "is_belief"):
+            return self._scaled(np.asarray(x).item())
+        if hasattr(x, "_is_belief"):
             return x.transform(self)
         if is_operator(x):
             if self.shape[1] != x.shape[0]:
                 raise ValueError(f"cannot multiply operators of shapes {self.shape} and {x.shape}")
-            return self.compose(wrapping.as_operator(x))
+            return self._compose(wrapping.as_operator(x))
         x = self._operand(x)
         return self.matvec(x) if x.ndim == 1 else self.matmat(x)
 
-    def __matmul__(self, x: Any) -> Any:
+    def __matmul__(self, x: Array) -> Any:
         if np.isscalar(x):
             raise ValueError("Scalar operands are not allowed, use '*' instead")
         return self.dot(x)
 
-    def __mul__(self, x: Any) -> Any:
+    def __mul__(self, x: Array) -> Any:
         return self.dot(x)
 
-    def __rmul__(self, x: Any) -> Any:
+    def __rmul__(self, x: Array) -> Any:
         if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
             return self.dot(x)
         if is_operator(x):
@@ -132,9 +140,9 @@ class Operator(LinearOperator):
         return self.dot(1 / x)
 
     def __neg__(self) -> Operator:
-        return self.scaled(-1)
+        return self._scaled(-1)
 
-    def __add__(self, x: Any) -> Operator:
+    def __add__(self, x: Array) -> Operator:
         if not hasattr(x, "shape"):
             return NotImplemented
         if tuple(x.shape) != self.shape:
@@ -143,10 +151,10 @@ class Operator(LinearOperator):
 
     __radd__ = __add__
 
-    def __sub__(self, x: Any) -> Operator:
+    def __sub__(self, x: Array) -> Operator:
         return self + (-x)
 
-    def __rsub__(self, x: Any) -> Operator:
+    def __rsub__(self, x: Array) -> Operator:
         return -self + x
 
     def to_pylops(self) -> Any:
@@ -157,12 +165,12 @@ class Operator(LinearOperator):
 
     # Entries.
 
-    def require_square(self, request: str) -> int:
+    def _require_square(self, request: str) -> int:
         if self.shape[0] != self.shape[1]:
             raise ValueError(f"{request} needs a square operator, not one of shape {self.shape}")
         return self.shape[0]
 
-    def probe(self, columns: np.ndarray, request: str) -> Iterator[tuple[slice, Array]]:
+    def _probe(self, columns: np.ndarray, request: str) -> Iterator[tuple[slice, Array]]:
         """Yield the chosen columns in blocks, each with its slice of `columns`."""
         dtype = floating(self.dtype)
         refuse_if_huge((self.shape[0], len(columns)), dtype, request)
@@ -171,15 +179,15 @@ class Operator(LinearOperator):
             chosen = columns[start : start + width]
             units = np.zeros((self.shape[1], len(chosen)), dtype)
             units[chosen, np.arange(len(chosen))] = 1
-            yield slice(start, start + width), self.apply(beside(self.like, units))
+            yield slice(start, start + width), self.apply(on_device_of(self._like, units))
 
     def todense(self) -> Array:
         """Return the dense matrix, or refuse at once if it is huge."""
         refuse_if_huge(self.shape, floating(self.dtype), "todense()")
-        return self.densified()
+        return self._densified()
 
-    def densified(self) -> Array:
-        blocks = [block for _, block in self.probe(np.arange(self.shape[1]), "todense()")]
+    def _densified(self) -> Array:
+        blocks = [block for _, block in self._probe(np.arange(self.shape[1]), "todense()")]
         return namespace(blocks[0]).concat(blocks, axis=1)
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
@@ -187,11 +195,11 @@ class Operator(LinearOperator):
         needed, position = np.unique(columns, return_inverse=True)
         order = np.argsort(position, kind="stable")
         parts = []
-        for span, block in self.probe(needed, "Reading the entries of an opaque operator"):
+        for span, block in self._probe(needed, "Reading the entries of an opaque operator"):
             chosen = order[slice(*np.searchsorted(position[order], (span.start, span.stop)))]
             parts.append(dense.pick(block, rows[chosen], position[chosen] - span.start))
         xp = namespace(parts[0])
-        return xp.take(xp.concat(parts), beside(self.like, np.argsort(order)))
+        return xp.take(xp.concat(parts), on_device_of(self._like, np.argsort(order)))
 
     def diagonal(self) -> Array:
         """Return the main diagonal."""
@@ -199,36 +207,36 @@ class Operator(LinearOperator):
         indices = np.arange(min(self.shape))
         return self.entries(indices, indices)
 
-    def trace(self) -> Any:
+    def trace(self) -> Array:
         """Return the sum of the diagonal."""
-        self.require_square("trace()")
+        self._require_square("trace()")
         diagonal = self.diagonal()
         return namespace(diagonal).sum(diagonal)
 
-    def trace_with(self, other: Operator) -> Any:
+    def _trace_with(self, other: Operator) -> Array:
         """Return the trace of ``self @ other``."""
-        return other.trace_with(self) if other.structured else composite.Product(self, other).trace()
+        return other._trace_with(self) if other._structured else composite.Product(self, other).trace()
 
-    def squared_row_norms(self, weights: Array) -> Array:
+    def _squared_row_norms(self, weights: Array) -> Array:
         """Return the diagonal of ``self @ diag(weights) @ self.H``."""
         xp = namespace(weights)
         try:
-            blocks = self.H.probe(np.arange(self.shape[0]), "The variances after an opaque operator")
+            blocks = self.H._probe(np.arange(self.shape[0]), "The variances after an opaque operator")
             return xp.concat([xp.sum(xp.abs(block) ** 2 * weights[:, None], axis=0) for _, block in blocks])
         except NotImplementedError:  # no adjoint, so every column must be read
-            blocks = self.probe(np.arange(self.shape[1]), "The variances after an operator with no adjoint")
+            blocks = self._probe(np.arange(self.shape[1]), "The variances after an operator with no adjoint")
             return sum(xp.sum(xp.abs(block) ** 2 * weights[span], axis=1) for span, block in blocks)
 
     # Linear algebra.
 
     def inv(self) -> Operator:
         """Return the inverse, as an operator."""
-        self.require_square("inv()")
+        self._require_square("inv()")
         return leaves.Explicit(dense.inverse(self.todense()))
 
     def slogdet(self) -> tuple[complex, float]:
         """Return the sign of the determinant and the logarithm of its size."""
-        self.require_square("logdet()")
+        self._require_square("logdet()")
         return dense.slogdet(self.todense())
 
     def logdet(self) -> float:
@@ -242,7 +250,7 @@ class Operator(LinearOperator):
 
     def eigh(self) -> tuple[Array, Operator]:
         """Return the eigenvalues and eigenvectors of a positive semidefinite operator."""
-        self.require_square("sqrt()")
+        self._require_square("sqrt()")
         values, vectors = dense.semidefinite_eigh(self.todense())
         return values, leaves.Explicit(vectors)
 
@@ -256,7 +264,7 @@ class Operator(LinearOperator):
         """Return any F, square or not, with ``F @ F.H == self``."""
         return self.sqrt()
 
-    def congruence(self, W: Operator) -> Operator:
+    def _congruence(self, W: Operator) -> Operator:
         """Return ``W @ self @ W.H``."""
         return composite.Congruence(W, self)
 

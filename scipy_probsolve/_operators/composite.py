@@ -1,7 +1,5 @@
 """Multiples, sums and products of operators."""
 
-from typing import Any
-
 import numpy as np
 
 from .._arrays import Array, conj, namespace
@@ -10,33 +8,33 @@ from .base import Operator
 
 
 def common_like(*operators: Operator) -> Array:
-    return next((operator.like for operator in operators if operator.like is not None), None)
+    return next((operator._like for operator in operators if operator._like is not None), None)
 
 
 class Scaled(Operator):
     def __init__(self, operator: Operator, factor: complex) -> None:
-        super().__init__(np.result_type(operator.dtype, factor), operator.shape, operator.like)
-        self.operator, self.factor, self.structured = operator, factor, operator.structured
+        super().__init__(np.result_type(operator.dtype, factor), operator.shape, operator._like)
+        self.operator, self.factor, self._structured = operator, factor, operator._structured
 
     def apply(self, X: Array) -> Array:
         return self.operator.apply(X) * self.factor
 
     def _adjoint(self) -> Operator:
-        return self.operator.H.scaled(self.factor.conjugate())
+        return self.operator.H._scaled(self.factor.conjugate())
 
-    def scaled(self, factor: complex) -> Operator:
+    def _scaled(self, factor: complex) -> Operator:
         return Scaled(self.operator, self.factor * factor)
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         return self.operator.entries(rows, columns) * self.factor
 
-    def trace_with(self, other: Operator) -> Any:
-        return self.operator.trace_with(other) * self.factor
+    def _trace_with(self, other: Operator) -> Array:
+        return self.operator._trace_with(other) * self.factor
 
     def inv(self) -> Operator:
         if self.factor == 0:
             dense.raise_singular()
-        return self.operator.inv().scaled(1 / self.factor)
+        return self.operator.inv()._scaled(1 / self.factor)
 
     def slogdet(self) -> tuple[complex, float]:
         return scaled_slogdet(self.operator.slogdet(), self.factor, self.shape[0])
@@ -44,10 +42,10 @@ class Scaled(Operator):
     def root(self) -> Operator:
         if self.factor.imag or self.factor.real < 0:
             return super().root()
-        return self.operator.root().scaled(self.factor.real**0.5)
+        return self.operator.root()._scaled(self.factor.real**0.5)
 
-    def congruence(self, W: Operator) -> Operator:
-        return self.operator.congruence(W).scaled(self.factor)
+    def _congruence(self, W: Operator) -> Operator:
+        return self.operator._congruence(W)._scaled(self.factor)
 
 
 def scaled_slogdet(slogdet: tuple[complex, float], factor: complex, n: int) -> tuple[complex, float]:
@@ -64,7 +62,7 @@ def sign_power(sign: complex, n: int) -> complex:
 
 class Conjugate(Operator):
     def __init__(self, operator: Operator) -> None:
-        super().__init__(operator.dtype, operator.shape, operator.like)
+        super().__init__(operator.dtype, operator.shape, operator._like)
         self.operator = operator
 
     def apply(self, X: Array) -> Array:
@@ -93,7 +91,7 @@ class Sum(Operator):
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         return sum(term.entries(rows, columns) for term in self.terms)
 
-    def trace(self) -> Any:
+    def trace(self) -> Array:
         return sum(term.trace() for term in self.terms)
 
 
@@ -106,8 +104,8 @@ class Product(Operator):
     def apply(self, X: Array) -> Array:
         return self.left.apply(self.right.apply(X))
 
-    def apply_vector(self, x: Array) -> Array:
-        return self.left.apply_vector(self.right.apply_vector(x))
+    def _apply_vector(self, x: Array) -> Array:
+        return self.left._apply_vector(self.right._apply_vector(x))
 
     def _adjoint(self) -> Operator:
         return Product(self.right.H, self.left.H)
@@ -147,8 +145,8 @@ class Congruence(Operator):
                 pass
         return Product(self.W, self.inner.root())
 
-    def congruence(self, W: Operator) -> Operator:
-        return type(self)(W.compose(self.W), self.inner)
+    def _congruence(self, W: Operator) -> Operator:
+        return type(self)(W._compose(self.W), self.inner)
 
 
 class DiagonalCongruence(Congruence):
@@ -156,4 +154,4 @@ class DiagonalCongruence(Congruence):
 
     def diagonal(self) -> Array:
         weights = self.inner.diagonal()
-        return self.W.squared_row_norms(namespace(weights).abs(weights))
+        return self.W._squared_row_norms(namespace(weights).abs(weights))

@@ -4,14 +4,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._arrays import Array, beside, cast, conj, epsilon, floating, namespace, numpy_dtype
+from .._arrays import Array, cast, conj, epsilon, floating, namespace, numpy_dtype, on_device_of
 
 
 def pick(matrix: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
     if isinstance(matrix, np.ndarray):
         return matrix[rows, columns]
     xp = namespace(matrix)
-    return xp.take(xp.reshape(matrix, (-1,)), beside(matrix, rows * matrix.shape[1] + columns))
+    return xp.take(xp.reshape(matrix, (-1,)), on_device_of(matrix, rows * matrix.shape[1] + columns))
 
 
 def largest(x: Array) -> float:

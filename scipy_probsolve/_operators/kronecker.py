@@ -2,12 +2,11 @@
 
 import math
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from .._arrays import Array, floating, namespace, refuse_if_huge
-from .base import Operator
+from .base import MatrixLike, Operator
 from .composite import common_like, sign_power
 from .wrapping import as_operator
 
@@ -23,6 +22,11 @@ class Kronecker(Operator):
     *factors : arrays, sparse matrices or operators
         One or more, rectangular or square. They are not copied.
 
+    Attributes
+    ----------
+    factors : tuple of Operator
+        The factors.
+
     Examples
     --------
     >>> C, D = np.array([[2.0, 1.0], [1.0, 2.0]]), np.diag([1.0, 2.0, 3.0])
@@ -31,7 +35,7 @@ class Kronecker(Operator):
     True
     """
 
-    def __init__(self, *factors: Any) -> None:
+    def __init__(self, *factors: MatrixLike) -> None:
         if not factors:
             raise ValueError("Kronecker needs at least one factor")
         operators = [as_operator(factor, f"factor {i}") for i, factor in enumerate(factors)]
@@ -52,7 +56,7 @@ class Kronecker(Operator):
             X = xp.permute_dims(xp.reshape(X, (*self._columns, count)), (*self._order, len(self._order)))
         # Each factor acts on the first axis and moves it last, which for a dense factor copies nothing.
         for i in self._order:
-            X = self.factors[i].apply_transposed(xp.reshape(X, (self._columns[i], -1)))
+            X = self.factors[i]._apply_transposed(xp.reshape(X, (self._columns[i], -1)))
         if not self._in_order:
             X = xp.reshape(X, (count, *(self._rows[i] for i in self._order)))
             X = xp.permute_dims(X, (0, *(1 + self._order.index(i) for i in range(len(self._order)))))
@@ -64,15 +68,15 @@ class Kronecker(Operator):
     def conjugate(self) -> Operator:
         return Kronecker(*(factor.conjugate() for factor in self.factors))
 
-    def scaled(self, factor: complex) -> Operator:
-        return Kronecker(self.factors[0].scaled(factor), *self.factors[1:])
+    def _scaled(self, factor: complex) -> Operator:
+        return Kronecker(self.factors[0]._scaled(factor), *self.factors[1:])
 
-    def compose(self, other: Operator) -> Operator:
+    def _compose(self, other: Operator) -> Operator:
         if isinstance(other, Kronecker) and self._columns == other._rows:
-            return Kronecker(*(left.compose(right) for left, right in zip(self.factors, other.factors, strict=True)))
-        return super().compose(other)
+            return Kronecker(*(left._compose(right) for left, right in zip(self.factors, other.factors, strict=True)))
+        return super()._compose(other)
 
-    def densified(self) -> Array:
+    def _densified(self) -> Array:
         return reduce(_kron, (factor.todense() for factor in self.factors))
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
@@ -85,13 +89,13 @@ class Kronecker(Operator):
         refuse_if_huge(self.shape[:1], floating(self.dtype), "diagonal()")
         return reduce(_kron, (factor.diagonal()[:, None] for factor in self.factors))[:, 0]
 
-    def trace(self) -> Any:
+    def trace(self) -> Array:
         if self._rows != self._columns:
             return super().trace()
         return math.prod(factor.trace() for factor in self.factors)
 
     def _require_square_factors(self, request: str) -> None:
-        self.require_square(request)
+        self._require_square(request)
         if self._rows != self._columns:
             raise np.linalg.LinAlgError(
                 f"{request} does not exist: a Kronecker product of rectangular factors is singular"

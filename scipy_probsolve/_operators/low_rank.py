@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from .._arrays import (
     Array,
-    beside,
     cast,
     conj,
     floating,
@@ -19,10 +17,11 @@ from .._arrays import (
     matmul,
     namespace,
     numpy_dtype,
+    on_device_of,
     to_host,
 )
 from . import dense
-from .base import Operator
+from .base import MatrixLike, Operator
 from .composite import Product, SideBySide
 from .leaves import Diagonal, Explicit
 from .wrapping import as_operator
@@ -44,6 +43,11 @@ class LowRankUpdate(Operator):
     weights : array, shape (m,), optional
         Real weights. The default is ones.
 
+    Attributes
+    ----------
+    base, left, right, weights
+        The same, after the columns have been joined.
+
     Examples
     --------
     >>> update = ps.LowRankUpdate(ps.LowRankUpdate(np.eye(3), np.ones(3)), np.arange(3.0))
@@ -51,9 +55,9 @@ class LowRankUpdate(Operator):
     ((3, 2), 11.0)
     """
 
-    structured = True
+    _structured = True
 
-    def __init__(self, base: Any, left: Array, right: Array = None, weights: Array = None) -> None:
+    def __init__(self, base: MatrixLike, left: Array, right: Array = None, weights: Array = None) -> None:
         base, hermitian = as_operator(base, "base"), right is None or right is left
         left = _columns(left)
         right = left if hermitian else _columns(right)
@@ -76,7 +80,7 @@ class LowRankUpdate(Operator):
         self.weights: np.ndarray = weights
 
     def _weighted(self, rows: Array) -> Array:
-        return beside(rows, self.weights.astype(np.finfo(self.dtype).dtype))[:, None] * rows
+        return on_device_of(rows, self.weights.astype(np.finfo(self.dtype).dtype))[:, None] * rows
 
     def _coefficients(self, X: Array) -> Array:
         return self._weighted(matmul(conj(self.right).T, X))
@@ -92,10 +96,10 @@ class LowRankUpdate(Operator):
     def _adjoint(self) -> Operator:
         return LowRankUpdate(self.base.H, self.right, self.left, self.weights)
 
-    def scaled(self, factor: complex) -> Operator:
+    def _scaled(self, factor: complex) -> Operator:
         if factor.imag:
-            return LowRankUpdate(self.base.scaled(factor), self.left * factor, self.right, self.weights)
-        return LowRankUpdate(self.base.scaled(factor), self.left, self.right, self.weights * factor.real)
+            return LowRankUpdate(self.base._scaled(factor), self.left * factor, self.right, self.weights)
+        return LowRankUpdate(self.base._scaled(factor), self.left, self.right, self.weights * factor.real)
 
     def diagonal(self) -> Array:
         n = min(self.shape)
@@ -103,12 +107,12 @@ class LowRankUpdate(Operator):
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         xp = namespace(self.left)
-        left = xp.take(self.left, beside(self.like, rows), axis=0)
-        right = xp.take(self.right, beside(self.like, columns), axis=0)
+        left = xp.take(self.left, on_device_of(self._like, rows), axis=0)
+        right = xp.take(self.right, on_device_of(self._like, columns), axis=0)
         return self.base.entries(rows, columns) + self._low_rank_entries(left, right)
 
-    def trace_with(self, other: Operator) -> Any:
-        return self.base.trace_with(other) + namespace(self.left).linalg.trace(
+    def _trace_with(self, other: Operator) -> Array:
+        return self.base._trace_with(other) + namespace(self.left).linalg.trace(
             self._coefficients(other.apply(self.left))
         )
 
@@ -118,12 +122,12 @@ class LowRankUpdate(Operator):
         return (
             base_inverse,
             solved,
-            self._coefficients(solved) + beside(self.like, np.eye(len(self.weights), dtype=self.dtype)),
+            self._coefficients(solved) + on_device_of(self._like, np.eye(len(self.weights), dtype=self.dtype)),
         )
 
     def inv(self) -> Operator:
         """Return the inverse, by the Woodbury identity."""
-        self.require_square("inv()")
+        self._require_square("inv()")
         try:
             base_inverse, solved, capacitance = self._capacitance()
         except np.linalg.LinAlgError:  # the update may fill the base's null space
@@ -134,7 +138,7 @@ class LowRankUpdate(Operator):
         return LowRankUpdate(base_inverse, solved @ inverse, base_inverse.H.apply(self.right), -self.weights)
 
     def slogdet(self) -> tuple[complex, float]:
-        self.require_square("logdet()")
+        self._require_square("logdet()")
         base_sign, base_logarithm = self.base.slogdet()
         if base_sign == 0:
             return super().slogdet()
@@ -156,13 +160,13 @@ class LowRankUpdate(Operator):
     def root(self) -> Operator:
         if self.right is not self.left or np.any(self.weights < 0):
             return self.sqrt()
-        scales = beside(self.like, np.sqrt(self.weights).astype(np.finfo(self.dtype).dtype))
+        scales = on_device_of(self._like, np.sqrt(self.weights).astype(np.finfo(self.dtype).dtype))
         return SideBySide(self.base.root(), Product(Explicit(self.left), Diagonal(scales)))
 
-    def congruence(self, W: Operator) -> Operator:
+    def _congruence(self, W: Operator) -> LowRankUpdate:
         left = W.apply(self.left)
         right = None if self.right is self.left else W.apply(self.right)
-        return LowRankUpdate(self.base.congruence(W), left, right, self.weights)
+        return LowRankUpdate(self.base._congruence(W), left, right, self.weights)
 
 
 class _Rooted(LowRankUpdate):
@@ -173,8 +177,8 @@ class _Rooted(LowRankUpdate):
     def root(self) -> Operator:
         return self.make_root()
 
-    def congruence(self, W: Operator) -> Operator:
-        return with_root(super().congruence(W), partial(_mapped_root, W, self))
+    def _congruence(self, W: Operator) -> LowRankUpdate:
+        return with_root(super()._congruence(W), partial(_mapped_root, W, self))
 
 
 def _mapped_root(W: Operator, cov: Operator) -> Operator:
@@ -185,7 +189,7 @@ def _extended_root(cov: Operator, u: Array) -> Operator:
     return SideBySide(cov.root(), Explicit(u[:, None]))
 
 
-def with_root(cov: Any, make_root: Callable[[], Operator]) -> Operator:
+def with_root(cov: LowRankUpdate, make_root: Callable[[], Operator]) -> LowRankUpdate:
     rooted = _Rooted(cov.base, cov.left, cov.right, cov.weights)
     rooted.make_root = make_root
     return rooted
@@ -220,25 +224,25 @@ class Projected(LowRankUpdate):
         self.expanded, self.prior, self.along, self.observed = expanded, prior, along, observed
 
     def projector(self) -> LowRankUpdate:
-        identity = Diagonal(beside(self.like, np.ones(self.shape[0], self.dtype)))
+        identity = Diagonal(on_device_of(self._like, np.ones(self.shape[0], self.dtype)))
         return LowRankUpdate(identity, self.along, self.observed, -np.ones(self.along.shape[1]))
 
     def _adjoint(self) -> Operator:
         return self
 
-    def scaled(self, factor: complex) -> Operator:
-        expanded = super().scaled(factor)
+    def _scaled(self, factor: complex) -> Operator:
+        expanded = super()._scaled(factor)
         if factor.imag or factor.real < 0:
             return expanded
         assert isinstance(expanded, LowRankUpdate)
-        return Projected(expanded, self.prior.scaled(factor), self.along, self.observed)
+        return Projected(expanded, self.prior._scaled(factor), self.along, self.observed)
 
     def diagonal(self) -> Array:
         xp, diagonal = namespace(self.left), super().diagonal()
         return xp.clip(xp.real(diagonal) if is_complex(diagonal) else diagonal, 0.0, None)
 
-    def congruence(self, W: Operator) -> Operator:
-        return with_root(super().congruence(W), partial(_mapped_root, W, self))
+    def _congruence(self, W: Operator) -> LowRankUpdate:
+        return with_root(super()._congruence(W), partial(_mapped_root, W, self))
 
     def inv(self) -> Operator:
         return dense.raise_singular() if self.observed.shape[1] else self.prior.inv()

@@ -1,6 +1,6 @@
 """Sparse matrices, on the host and on devices."""
 
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,6 +9,7 @@ from scipy.sparse.linalg import splu
 
 from .._arrays import (
     Array,
+    cast,
     floating,
     is_complex,
     matmul,
@@ -16,26 +17,52 @@ from .._arrays import (
     numpy_dtype,
 )
 from . import dense
-from .base import Operator
-from .leaves import Diagonal, Explicit
+from .base import MatrixLike, Operator
+from .leaves import Diagonal, Explicit, Stored
 
 
-class Sparse(Operator):
+class Sparse(Stored):
     """A SciPy sparse matrix. Methods that would sort it in place work on a copy."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: sp.sparray | sp.spmatrix) -> None:
         super().__init__(matrix.dtype, matrix.shape)
         self.matrix = matrix.tocsr() if matrix.format in ("lil", "dok") else matrix
 
-    def canonical(self) -> Any:
+    def canonical(self) -> sp.csr_array:
         matrix = sp.csr_array(self.matrix.astype(floating(self.dtype), copy=True))
         matrix.sum_duplicates()
         return matrix
 
+    def stored_values(self) -> np.ndarray:
+        return self.matrix.tocsr().data  # without the unused padding of DIA
+
+    @property
+    def stored_entries(self) -> int:
+        return int(self.matrix.nnz)
+
+    def in_precision(self, dtype: np.dtype) -> "Sparse":
+        if self.dtype == dtype:
+            return self
+        matrix = self.matrix.tocsr()
+        return Sparse(sp.csr_array((matrix.data.astype(dtype), matrix.indices, matrix.indptr), shape=matrix.shape))
+
+    def is_triangular(self) -> bool:
+        return not (sp.tril(self.matrix, -1).count_nonzero() and sp.triu(self.matrix, 1).count_nonzero())
+
+    @cached_property
+    def _by_columns(self) -> sp.csc_array:
+        return self.canonical().tocsc()
+
+    def column(self, j: int) -> np.ndarray:
+        matrix = self._by_columns
+        values, stored = np.zeros(self.shape[0], matrix.dtype), slice(*matrix.indptr[j : j + 2])
+        values[matrix.indices[stored]] = matrix.data[stored]
+        return values
+
     def apply(self, X: Array) -> Array:
         return np.asarray(self.matrix @ X)
 
-    def apply_vector(self, x: Array) -> Array:
+    def _apply_vector(self, x: Array) -> Array:
         product = self.matrix @ x
         return product if product.ndim else product[None]  # COO gives a scalar for one row
 
@@ -45,13 +72,13 @@ class Sparse(Operator):
     def conjugate(self) -> Operator:
         return Sparse(self.matrix.conj(copy=False))
 
-    def scaled(self, factor: complex) -> Operator:
+    def _scaled(self, factor: complex) -> Operator:
         return Sparse(self.matrix * factor)
 
-    def compose(self, other: Operator) -> Operator:
-        return Sparse(self.matrix @ other.matrix) if isinstance(other, Sparse) else super().compose(other)
+    def _compose(self, other: Operator) -> Operator:
+        return Sparse(self.matrix @ other.matrix) if isinstance(other, Sparse) else super()._compose(other)
 
-    def densified(self) -> Array:
+    def _densified(self) -> Array:
         return self.matrix.toarray()
 
     def diagonal(self) -> Array:
@@ -63,7 +90,6 @@ class Sparse(Operator):
         return self.canonical()[rows, columns]
 
     def as_diagonal(self) -> Diagonal | None:
-        """Return the same operator as a `Diagonal`, if it is one."""
         matrix, n = self.matrix, self.shape[0]
         if matrix.format == "dia" and matrix.offsets.tolist() == [0] and self.shape[1] == n:
             return Diagonal(self.diagonal())
@@ -72,22 +98,22 @@ class Sparse(Operator):
         diagonal = self.diagonal()
         return Diagonal(diagonal) if np.count_nonzero(diagonal) == matrix.nnz else None
 
-    def trace_with(self, other: Operator) -> Any:
+    def _trace_with(self, other: Operator) -> Array:
         if isinstance(other, Sparse):
             return self.canonical().multiply(other.canonical().T).sum()
-        return other.trace_with(self) if isinstance(other, Explicit) else super().trace_with(other)
+        return other._trace_with(self) if isinstance(other, Explicit) else super()._trace_with(other)
 
-    def squared_row_norms(self, weights: Array) -> Array:
+    def _squared_row_norms(self, weights: Array) -> Array:
         return abs(self.canonical()).power(2) @ weights
 
     def inv(self) -> Operator:
-        self.require_square("inv()")
+        self._require_square("inv()")
         if diagonal := self.as_diagonal():
             return diagonal.inv()
         return SparseInverse(self)
 
     def slogdet(self) -> tuple[complex, float]:
-        n = self.require_square("logdet()")
+        n = self._require_square("logdet()")
         try:
             factors = splu(self.canonical().tocsc())
         except RuntimeError:
@@ -118,8 +144,8 @@ class Sparse(Operator):
             return self.sqrt()
         return Sparse(sp.csr_array(factors.L @ sp.diags_array(np.sqrt(pivots)))[factors.perm_r])
 
-    def congruence(self, W: Operator) -> Operator:
-        return diagonal.congruence(W) if (diagonal := self.as_diagonal()) else super().congruence(W)
+    def _congruence(self, W: Operator) -> Operator:
+        return diagonal._congruence(W) if (diagonal := self.as_diagonal()) else super()._congruence(W)
 
 
 class SparseInverse(Operator):
@@ -153,10 +179,10 @@ class SparseInverse(Operator):
         return 1 / sign, -logarithm
 
 
-class DeviceSparse(Operator):
+class DeviceSparse(Stored):
     """A sparse matrix of CuPy or torch."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: MatrixLike) -> None:
         if is_torch_array(matrix):
             matrix = matrix.to_sparse_csr()
             values = matrix.values()
@@ -169,10 +195,16 @@ class DeviceSparse(Operator):
     def apply(self, X: Array) -> Array:
         return matmul(self.matrix, X) if is_torch_array(X) else self.matrix @ X
 
-    apply_vector = apply
+    _apply_vector = apply
 
     def _adjoint(self) -> Operator:
         return DeviceSparse(self.matrix.t().conj_physical() if is_torch_array(self.matrix) else self.matrix.T.conj())
+
+    def stored_values(self) -> Array:
+        return self._like
+
+    def in_precision(self, dtype: np.dtype) -> "DeviceSparse":
+        return self if self.dtype == dtype else self.with_values(cast(self._like, dtype))
 
     def pattern(self) -> tuple[Array, Array]:
         """Return the row pointers and the column indices."""
@@ -194,11 +226,11 @@ class DeviceSparse(Operator):
         xp, n = namespace(columns), min(self.shape)
         positions = xp.arange(columns.shape[0], device=columns.device)
         rows = xp.searchsorted(pointers, positions, side="right") - 1
-        on_diagonal = self.with_values(self.like * xp.astype(rows == columns, self.like.dtype))
-        return on_diagonal.apply(xp.ones(self.shape[1], dtype=self.like.dtype, device=columns.device))[:n]
+        on_diagonal = self.with_values(self._like * xp.astype(rows == columns, self._like.dtype))
+        return on_diagonal.apply(xp.ones(self.shape[1], dtype=self._like.dtype, device=columns.device))[:n]
 
     def as_diagonal(self) -> Diagonal | None:
-        if self.like.shape[0] > self.shape[0]:
+        if self._like.shape[0] > self.shape[0]:
             return None
         diagonal = self.diagonal()
-        return Diagonal(diagonal) if int(namespace(diagonal).count_nonzero(diagonal)) == self.like.shape[0] else None
+        return Diagonal(diagonal) if int(namespace(diagonal).count_nonzero(diagonal)) == self._like.shape[0] else None

@@ -1,14 +1,15 @@
 """Kronecker products and projections restricted to symmetric or to skew-symmetric matrices."""
 
 import operator
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from .._arrays import Array, floating, namespace, refuse_if_huge
 from . import dense
-from .base import Operator
+from .base import MatrixLike, Operator
 from .composite import scaled_slogdet, sign_power
 from .kronecker import Kronecker
 from .leaves import Diagonal, Explicit
@@ -19,25 +20,25 @@ from .wrapping import as_operator
 class RestrictedKronecker(Operator):
     """``scale * Π (C ⊗ D) Π``, where Π keeps the part of a matrix with ``X.T == parity * X``."""
 
-    parity: ClassVar[int]
+    _parity: ClassVar[int]
 
-    def __init__(self, C: Any, D: Any = None, *, scale: complex = 1.0) -> None:
+    def __init__(self, C: MatrixLike, D: MatrixLike = None, *, scale: complex = 1.0) -> None:
         self.C = as_operator(C, "C")
         self.D = self.C if D is None or D is C else as_operator(D, "D")
         if self.C.shape != self.D.shape:
             raise ValueError(f"C and D must have the same shape, not {self.C.shape} and {self.D.shape}")
         self.scale = scale
         self._product = Kronecker(self.C, self.D)
-        super().__init__(np.result_type(floating(self._product.dtype), scale), self._product.shape, self._product.like)
+        super().__init__(np.result_type(floating(self._product.dtype), scale), self._product.shape, self._product._like)
 
     def _with(self, C: Operator, D: Operator | None, scale: complex) -> Operator:
-        return (SymmetricKronecker if self.parity > 0 else SkewKronecker)(C, D, scale=scale)
+        return (SymmetricKronecker if self._parity > 0 else SkewKronecker)(C, D, scale=scale)
 
-    def _map(self, change: Any, scale: complex) -> Operator:
+    def _map(self, change: Callable[[Operator], Operator], scale: complex) -> Operator:
         return self._with(change(self.C), None if self.D is self.C else change(self.D), scale)
 
     @cached_property
-    def has_equal_factors(self) -> bool:
+    def _has_equal_factors(self) -> bool:
         C, D = self.C, self.D
         if C is D:
             return True
@@ -51,7 +52,7 @@ class RestrictedKronecker(Operator):
         xp = namespace(X)
         matrices = xp.reshape(X, (n, n, X.shape[1]))
         mirrored = xp.permute_dims(matrices, (1, 0, 2))
-        return xp.reshape(matrices + mirrored if self.parity > 0 else matrices - mirrored, X.shape)
+        return xp.reshape(matrices + mirrored if self._parity > 0 else matrices - mirrored, X.shape)
 
     def apply(self, X: Array) -> Array:
         rows, columns = self.C.shape
@@ -65,22 +66,22 @@ class RestrictedKronecker(Operator):
     def conjugate(self) -> Operator:
         return self._map(lambda factor: factor.conjugate(), self.scale.conjugate())
 
-    def scaled(self, factor: complex) -> Operator:
+    def _scaled(self, factor: complex) -> Operator:
         return self._with(self.C, self.D, self.scale * factor)
 
-    def compose(self, other: Operator) -> Operator:
-        if isinstance(other, RestrictedKronecker) and other.parity == self.parity:
-            if self.has_equal_factors:
-                return other._map(self.C.compose, self.scale * other.scale)
-            if other.has_equal_factors:
-                return self._map(lambda factor: factor.compose(other.C), self.scale * other.scale)
-        return super().compose(other)
+    def _compose(self, other: Operator) -> Operator:
+        if isinstance(other, RestrictedKronecker) and other._parity == self._parity:
+            if self._has_equal_factors:
+                return other._map(self.C._compose, self.scale * other.scale)
+            if other._has_equal_factors:
+                return self._map(lambda factor: factor._compose(other.C), self.scale * other.scale)
+        return super()._compose(other)
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         (i, j), (k, m) = np.divmod(rows, self.C.shape[0]), np.divmod(columns, self.C.shape[1])
 
         def half(C: Operator, D: Operator) -> Array:
-            return C.entries(i, k) * D.entries(j, m) + C.entries(i, m) * D.entries(j, k) * self.parity
+            return C.entries(i, k) * D.entries(j, m) + C.entries(i, m) * D.entries(j, k) * self._parity
 
         if self.C is self.D:
             return half(self.C, self.C) * (self.scale / 2)
@@ -92,16 +93,16 @@ class RestrictedKronecker(Operator):
         refuse_if_huge(self.shape[:1], self.dtype, "diagonal()")
         C, D = self.C.todense(), self.D.todense()
         xp = namespace(C)
-        half = xp.linalg.diagonal(C)[:, None] * xp.linalg.diagonal(D) + C * D.T * self.parity
+        half = xp.linalg.diagonal(C)[:, None] * xp.linalg.diagonal(D) + C * D.T * self._parity
         return xp.reshape(half + half.T, (-1,)) * (self.scale / 4)
 
-    def trace(self) -> Any:
-        self.require_square("trace()")
-        return (self.C.trace() * self.D.trace() + self.parity * self.C.trace_with(self.D)) * (self.scale / 2)
+    def trace(self) -> Array:
+        self._require_square("trace()")
+        return (self.C.trace() * self.D.trace() + self._parity * self.C._trace_with(self.D)) * (self.scale / 2)
 
     def _require_equal_factors(self, request: str) -> None:
-        self.require_square(request)
-        if not self.has_equal_factors:
+        self._require_square(request)
+        if not self._has_equal_factors:
             raise ValueError(f"{request} follows from the factors of a {type(self).__name__} only if C equals D")
 
     def inv(self) -> Operator:
@@ -115,22 +116,22 @@ class RestrictedKronecker(Operator):
         """Return the determinant's sign and logarithm on the subspace, where C equals D."""
         self._require_equal_factors("logdet()")
         n, (sign, logarithm) = self.C.shape[0], self.C.slogdet()
-        repeats = n + self.parity
+        repeats = n + self._parity
         return scaled_slogdet((sign_power(sign, repeats), repeats * logarithm), self.scale, n * repeats // 2)
 
-    def semidefinite_factor(self) -> Operator:
+    def _semidefinite_factor(self) -> Operator:
         """Return the W with ``self == W ⊗ W`` on the subspace, positive if it is definite."""
         self._require_equal_factors("sqrt()")
         if self.scale.imag or self.scale.real < 0:
             dense.raise_not_semidefinite(f"is scaled by {self.scale}")
         factor = self.scale.real**0.5 * (-1 if complex(self.C.trace()).real < 0 else 1)
-        return self.C if factor == 1 else self.C.scaled(factor)
+        return self.C if factor == 1 else self.C._scaled(factor)
 
     def sqrt(self) -> Operator:
-        return self._with(self.semidefinite_factor().sqrt(), None, 1.0)
+        return self._with(self._semidefinite_factor().sqrt(), None, 1.0)
 
     def root(self) -> Operator:
-        return self._with(self.semidefinite_factor().root(), None, 1.0)
+        return self._with(self._semidefinite_factor().root(), None, 1.0)
 
 
 class SymmetricKronecker(RestrictedKronecker):
@@ -146,6 +147,11 @@ class SymmetricKronecker(RestrictedKronecker):
     scale : scalar, optional
         A multiplier.
 
+    Attributes
+    ----------
+    C, D, scale
+        The same, with the factors as operators.
+
     Examples
     --------
     >>> W, X = np.diag([1.0, 2.0]), np.array([[1.0, 2.0], [0.0, 1.0]])
@@ -154,7 +160,7 @@ class SymmetricKronecker(RestrictedKronecker):
            [2., 4.]])
     """
 
-    parity = 1
+    _parity = 1
 
 
 class SkewKronecker(RestrictedKronecker):
@@ -170,6 +176,11 @@ class SkewKronecker(RestrictedKronecker):
     scale : scalar, optional
         A multiplier.
 
+    Attributes
+    ----------
+    C, D, scale
+        The same, with the factors as operators.
+
     Examples
     --------
     >>> W = np.diag([1.0, 2.0])
@@ -177,7 +188,7 @@ class SkewKronecker(RestrictedKronecker):
     True
     """
 
-    parity = -1
+    _parity = -1
 
 
 class _Projection(RestrictedKronecker):
@@ -185,19 +196,19 @@ class _Projection(RestrictedKronecker):
         if operator.index(n) < 0:
             raise ValueError(f"n must not be negative, but it is {n}")
         super().__init__(Diagonal(np.broadcast_to(1.0, n)))
-        self.n = n
+        self._side = n
 
     def apply(self, X: Array) -> Array:
-        return self._twice_projected(X, self.n) / 2
+        return self._twice_projected(X, self._side) / 2
 
     def _adjoint(self) -> Self:
         return self
 
     conjugate = sqrt = root = inv = _adjoint
 
-    def compose(self, other: Operator) -> Operator:
-        absorbs = isinstance(other, RestrictedKronecker) and other.parity == self.parity
-        return other if absorbs else super().compose(other)
+    def _compose(self, other: Operator) -> Operator:
+        absorbs = isinstance(other, RestrictedKronecker) and other._parity == self._parity
+        return other if absorbs else super()._compose(other)
 
 
 class SymmetricProjection(_Projection, SymmetricKronecker):

@@ -1,7 +1,5 @@
 """From whatever the caller gives to an operator."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -9,12 +7,12 @@ from .._arrays import (
     is_dense,
     is_device_array,
 )
-from .base import Operator, is_operator
+from .base import MatrixLike, Operator, is_operator
 from .leaves import Explicit, Opaque
 from .sparse import DeviceSparse, Sparse
 
 
-def as_operator(matrix: Any, name: str = "matrix") -> Operator:
+def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
     """Wrap an array, a sparse matrix or any operator as an `Operator`, without copying it.
 
     Parameters

@@ -1,1 +1,1 @@
-"""The public solvers: each checks its arguments, iterates, and wraps the record in a posterior."""
+"""The public solvers and their posterior. Each checks its arguments, iterates, and wraps what it has found."""

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, floating, namespace
-from .._operators import Operator, Sparse, as_operator
-from .._posterior import Posterior
-from .cg import ConjugateGradients, cg
-from .run import Result
+from .._operators import MatrixLike, Operator, Sparse, as_operator
+from .cg import RepeatedSolver, cg
+from .posterior import Posterior, Result
 
 
 class InverseOperator(Operator):
@@ -45,31 +44,31 @@ class InverseOperator(Operator):
     array([0.003793])
     """
 
-    def __init__(self, A: Any, solver: Callable[..., Result] = cg, **options: Any) -> None:
+    def __init__(self, A: MatrixLike, solver: Callable[..., Result] = cg, **options: Any) -> None:
         matrix = as_operator(A, "A")
-        matrix.require_square("InverseOperator")
+        matrix._require_square("InverseOperator")
         if not callable(solver):
             raise TypeError(f"solver must be callable, not {type(solver).__name__}")
-        super().__init__(floating(matrix.dtype), matrix.shape, matrix.like)
+        super().__init__(floating(matrix.dtype), matrix.shape, matrix._like)
         if isinstance(matrix, Sparse):
             A = matrix.matrix  # a format with no product of its own is converted here, once
-        self.A, self.solver, self.options = A, solver, options
+        self._A, self._solver, self._options = A, solver, options
         self.posterior: Posterior | None = None
-        self._cg = ConjugateGradients(A, **options) if solver is cg else None
+        self._cg = RepeatedSolver(A, **options) if solver is cg else None
 
-    def solve(self, b: Any) -> Any:
+    def solve(self, b: Array) -> Array:
         """Return the solution for `b`, in any form that the solver takes."""
         if self._cg is not None:
             # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
             x, info, posterior = self._cg.solve_again(b, self.posterior)
         else:
-            x, info, posterior = self.solver(self.A, b, **self.options)
+            x, info, posterior = self._solver(self._A, b, **self._options)
         self.posterior = posterior
         if info:
             raise np.linalg.LinAlgError(f"the solve behind this product failed: it {posterior.message}")
         return x
 
-    apply_vector = solve
+    _apply_vector = solve
 
     def apply(self, X: Array) -> Array:
         if X.shape[1] == 1:
@@ -79,21 +78,21 @@ class InverseOperator(Operator):
     def dot(self, x: Any) -> Any:
         """Multiply an array, a scalar, an operator or a belief."""
         in_callers_form = hasattr(x, "local_array") or (
-            isinstance(x, np.ndarray) and x.shape == getattr(self.A, "dims", 0)
+            isinstance(x, np.ndarray) and x.shape == getattr(self._A, "dims", 0)
         )
         return self.solve(x) if in_callers_form else super().dot(x)
 
     @functools.cached_property
     def _of_adjoint(self) -> Operator:
-        return InverseOperator(as_operator(self.A).H, self.solver, **self.options)
+        return InverseOperator(as_operator(self._A).H, self._solver, **self._options)
 
     def _adjoint(self) -> Operator:
-        may_be_asymmetric = self.solver is not cg and ("prior" in self.options or "policy" in self.options)
+        may_be_asymmetric = self._solver is not cg and ("prior" in self._options or "policy" in self._options)
         return self._of_adjoint if may_be_asymmetric else self
 
     def inv(self) -> Operator:
         """Return A."""
-        return as_operator(self.A)
+        return as_operator(self._A)
 
 
 def scipy_style(solver: Callable[..., Result] = cg, **options: Any) -> Any:

@@ -7,50 +7,52 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, all_finite, floating, is_device_array, namespace
-from .._operators import Operator, as_operator
+from .._operators import MatrixLike, Operator, as_operator
 from .cg import cg
 from .options import tolerance
-from .run import Result
+from .posterior import Result
 
 
 class NormalEquations(Operator):
     """``damping² I + Σ Fᴴ (weight F)`` over the terms, never formed."""
 
-    def __init__(self, terms: Sequence[tuple[Operator, Any]], damping: float, dims: tuple[int, ...]) -> None:
+    def __init__(
+        self, terms: Sequence[tuple[Operator, Operator | float]], damping: float, dims: tuple[int, ...]
+    ) -> None:
         n = terms[0][0].shape[1]
         dtypes = [part.dtype for term in terms for part in term if isinstance(part, Operator)]
-        super().__init__(floating(*dtypes), (n, n), terms[0][0].like)
+        super().__init__(floating(*dtypes), (n, n), terms[0][0]._like)
         self.terms, self.damping, self.dims = [(F, F.H, weight) for F, weight in terms], damping, dims
 
     def pulled_back(self, data: Sequence[Array]) -> Array:
         """Return the sum of each term's adjoint times its weighted data. Data of None count as zero."""
         return sum(
-            adjoint.apply_vector(weight.apply_vector(d))
+            adjoint._apply_vector(weight._apply_vector(d))
             if isinstance(weight, Operator)
-            else adjoint.apply_vector(d) * weight
+            else adjoint._apply_vector(d) * weight
             for (_, adjoint, weight), d in zip(self.terms, data, strict=True)
             if d is not None
         )
 
-    def apply_vector(self, x: Array) -> Array:
-        total = self.pulled_back([F.apply_vector(x) for F, _, _ in self.terms])
+    def _apply_vector(self, x: Array) -> Array:
+        total = self.pulled_back([F._apply_vector(x) for F, _, _ in self.terms])
         return total + x * self.damping**2 if self.damping else total
 
     def apply(self, X: Array) -> Array:
-        return namespace(X).stack([self.apply_vector(X[:, j]) for j in range(X.shape[1])], axis=1)
+        return namespace(X).stack([self._apply_vector(X[:, j]) for j in range(X.shape[1])], axis=1)
 
     def _adjoint(self) -> Operator:
         return self
 
 
 def least_squares(
-    Op: Any,
-    y: Any,
-    Regs: Sequence[Any] | None = None,
-    x0: Any = None,
+    Op: MatrixLike,
+    y: Array,
+    Regs: Sequence[MatrixLike] | None = None,
+    x0: Array = None,
     *,
-    Weight: Any = None,
-    dataregs: Sequence[Any] | None = None,
+    Weight: MatrixLike = None,
+    dataregs: Sequence[Array] | None = None,
     epsI: float = 0.0,
     epsRs: Sequence[float] | None = None,
     **options: Any,
@@ -117,7 +119,7 @@ def least_squares(
     return cg(equations, namespace(b).reshape(b, dims), x0, **options)
 
 
-def _data(values: Any, operator: Operator, name: str) -> Array:
+def _data(values: Array, operator: Operator, name: str) -> Array:
     values = values if is_device_array(values) else np.asarray(values)
     if math.prod(values.shape) != operator.shape[0]:
         raise ValueError(f"{name} has shape {tuple(values.shape)}, but its operator has {operator.shape[0]} rows")

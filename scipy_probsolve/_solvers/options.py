@@ -4,7 +4,12 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeAlias
+
+from .._inference.findings import Settings
+from .._operators import MatrixLike
+
+Callback: TypeAlias = Callable[..., object]
 
 
 @dataclass
@@ -12,12 +17,12 @@ class Options:
     rtol: float = 1e-5
     atol: float = 0.0
     maxiter: int | None = None
-    callback: Callable[..., Any] | None = None
+    callback: Callback | None = None
     xtol: float | None = None
-    quantity: Any = None
+    quantity: MatrixLike = None
     lookahead: int = 0
     progress: bool = False
-    policy: Any = None
+    policy: object = None
 
     def __post_init__(self) -> None:
         self.rtol, self.atol = tolerance(self.rtol, "rtol"), tolerance(self.atol, "atol")
@@ -39,13 +44,16 @@ class Options:
         reject_unknown(solver, {name: value for name, value in keywords.items() if name not in known})
         return cls(**keywords)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         """Return the options that decide which way a solve goes."""
         return {name: getattr(self, name) for name in ("rtol", "atol", "maxiter", "xtol", "lookahead", "progress")}
 
-    def lasting(self) -> dict[str, Any]:
-        """Return the options that a resumed solve keeps unless it is told otherwise."""
-        return {name: getattr(self, name) for name in ("rtol", "atol", "xtol", "quantity", "policy")}
+    def lasting(self) -> Settings:
+        return Settings(self.rtol, self.atol, self.xtol, self.quantity, self.policy)
+
+    @property
+    def step_limit(self) -> float:
+        return math.inf if self.maxiter is None else self.maxiter
 
 
 def tolerance(value: Any, name: str) -> float:
@@ -68,7 +76,7 @@ def count(value: Any, name: str) -> int:
     return number
 
 
-def reject_unknown(solver: str, unknown: dict[str, Any]) -> None:
+def reject_unknown(solver: str, unknown: dict[str, object]) -> None:
     if "tol" in unknown:
         raise TypeError(f"{solver}() has no argument 'tol'; use 'rtol', as in SciPy")
     for name in unknown:

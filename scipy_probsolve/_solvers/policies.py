@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from .._arrays import Array
 from .._beliefs.conditioning import Contradiction
 from .._beliefs.matrix_normal import MatrixNormal
-from .._iteration.subspace import ProjectionColumn
-from .._operators import Explicit, Sparse
-from .._posterior.models import conditioned_prior
+from .._inference.models import conditioned_prior
+from .._krylov.subspace import ProjectionMethod
+from .._operators import Stored
 
-Policy = Callable[[ProjectionColumn], Array]
+Policy = Callable[[ProjectionMethod], Array]
 
 
 class PolicyState:
@@ -36,30 +35,28 @@ class PolicyState:
     0
     """
 
-    def __init__(self, column: ProjectionColumn, belief: Callable[[ProjectionColumn], MatrixNormal]) -> None:
-        self._column, self._belief = column, belief
-        record = column.record
-        self.iteration, self.x, self.residual = record.iterations, record.estimate(), record.residual.copy()
-        self.rng = _rng(column)
+    def __init__(self, method: ProjectionMethod, belief: Callable[[ProjectionMethod], MatrixNormal]) -> None:
+        self._method, self._belief = method, belief
+        self.iteration, self.x, self.residual = method.steps, method.estimate(), method.residual.copy()
+        self.rng = _rng(method)
 
     @cached_property
     def observations(self) -> tuple[np.ndarray, np.ndarray]:
         """``(S, Y)`` so far, one pair a column. The directions are orthonormalised."""
-        S, Y = self._column.record.observations()
-        return S.T, Y.T
+        return self._method.pairs.S.copy().T, self._method.pairs.Y.copy().T
 
     @cached_property
     def belief(self) -> MatrixNormal:
         """The prior that the caller gave, conditioned on the observations so far."""
-        return self._belief(self._column)
+        return self._belief(self._method)
 
 
-def _rng(column: ProjectionColumn) -> np.random.Generator:
-    return np.random.default_rng([column.record.seed, column.record.iterations])
+def _rng(method: ProjectionMethod) -> np.random.Generator:
+    return np.random.default_rng([method.past.seed, method.steps])
 
 
-def _unit_vector(column: ProjectionColumn, index: Any) -> Array:
-    direction = np.zeros(column.n, column.system.dtype)
+def _unit_vector(method: ProjectionMethod, index: int | np.intp) -> Array:
+    direction = np.zeros(method.n, method.system.dtype)
     direction[index] = 1
     return direction
 
@@ -71,25 +68,25 @@ class _Belief:
         self.belief: MatrixNormal | None = None
         self.seen = 0
 
-    def __call__(self, column: ProjectionColumn) -> MatrixNormal:
-        record = column.record
-        if record.prior is None:
+    def __call__(self, method: ProjectionMethod) -> MatrixNormal:
+        past, pairs = method.past, method.pairs
+        if past.prior is None:
             raise ValueError("a policy can read the belief only if problinsolve is given a prior")
-        S, Y, self.seen = record.S[self.seen :], record.Y[self.seen :], len(record.S)
-        self.belief = conditioned_prior(self.belief or record.prior, record.model, S, Y)
+        S, Y, self.seen = pairs.S[self.seen :], pairs.Y[self.seen :], pairs.size
+        self.belief = conditioned_prior(self.belief or past.prior, past.model, S, Y)
         return self.belief
 
 
 def _posterior() -> Policy:
     belief = _Belief()
 
-    def direction(column: ProjectionColumn) -> Array:
-        residual = column.record.residual / column.record.norms[-1]
+    def direction(method: ProjectionMethod) -> Array:
+        residual = method.residual / method.norm
         try:
-            mean = belief(column).mean
-            return (mean.inv() if column.record.model == "A" else mean).apply_vector(residual)
+            mean = belief(method).mean
+            return (mean.inv() if method.past.model == "A" else mean)._apply_vector(residual)
         except (np.linalg.LinAlgError, Contradiction):  # A or its mean is singular, or the prior rules A out
-            return column.preconditioned(residual)
+            return method.preconditioned(residual)
 
     return direction
 
@@ -97,33 +94,33 @@ def _posterior() -> Policy:
 def _pivoted() -> Policy:
     """Take the largest diagonal entry of what elimination has left, as pivoted Cholesky does. An operator's
     diagonal would cost N products, so there the largest residual decides."""
-    remaining: Any = None
+    remaining: Array = None
 
-    def direction(column: ProjectionColumn) -> Array:
+    def direction(method: ProjectionMethod) -> Array:
         nonlocal remaining
-        A, S, Y = column.system.A, column.record.S, column.record.Y
-        if not isinstance(A, Explicit | Sparse):
-            scores = abs(column.record.residual)
+        A, S, Y = method.system.A, method.pairs.S, method.pairs.Y
+        if not isinstance(A, Stored):
+            scores = abs(method.residual)
         else:
             if remaining is None:
                 remaining = A.diagonal() - (np.sum(Y * np.linalg.lstsq(S @ Y.T, Y)[0], axis=0) if len(S) else 0)
-            elif np.all(np.isfinite(last := column.coordinates(S[-1]))) and last[-1]:
+            elif np.all(np.isfinite(last := method.coordinates(S[-1]))) and last[-1]:
                 eliminated = last @ Y  # the latest column of the Cholesky factor, up to scale
                 remaining -= eliminated * (eliminated / last[-1])
             scores = abs(remaining)
-        return _unit_vector(column, np.argmax(np.where(S.any(axis=0), -1, scores)))
+        return _unit_vector(method, np.argmax(np.where(S.any(axis=0), -1, scores)))
 
     return direction
 
 
-def _users(policy: Callable[[PolicyState], Any]) -> Policy:
+def _users(policy: Callable[[PolicyState], Array]) -> Policy:
     belief = _Belief()
 
-    def direction(column: ProjectionColumn) -> Array:
-        chosen = np.asarray(policy(PolicyState(column, belief)))
-        if chosen.size != column.n or chosen.dtype.kind not in "biuf" or not np.all(np.isfinite(chosen)):
+    def direction(method: ProjectionMethod) -> Array:
+        chosen = np.asarray(policy(PolicyState(method, belief)))
+        if chosen.size != method.n or chosen.dtype.kind not in "biuf" or not np.all(np.isfinite(chosen)):
             raise ValueError(
-                f"policy must return {column.n} finite real numbers, not {chosen.dtype} of shape {chosen.shape}"
+                f"policy must return {method.n} finite real numbers, not {chosen.dtype} of shape {chosen.shape}"
             )
         return chosen.ravel().astype(float)
 
@@ -133,12 +130,12 @@ def _users(policy: Callable[[PolicyState], Any]) -> Policy:
 NAMED: dict[str, Callable[[], Policy]] = {
     "posterior": _posterior,
     "pivoted": _pivoted,
-    "unit": lambda: lambda column: _unit_vector(column, column.pairs.size),
-    "random": lambda: lambda column: _rng(column).standard_normal(column.n),
+    "unit": lambda: lambda method: _unit_vector(method, method.pairs.size),
+    "random": lambda: lambda method: _rng(method).standard_normal(method.n),
 }
 
 
-def make_policy(policy: Any) -> Policy:
+def make_policy(policy: object) -> Policy:
     """Return a fresh policy for one right-hand side."""
     if callable(policy):
         return _users(policy)

@@ -1,10 +1,9 @@
 """From the caller's A, b, x0 and M to a checked problem. Nothing of the caller's is changed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +12,7 @@ from .._arrays import Array, all_finite, cast, copy_of, floating, is_device_arra
 from .._backends.dense import DenseMatrix, DenseSpace
 from .._backends.space import Space
 from .._backends.system import System
-from .._operators import DeviceSparse, Diagonal, Explicit, Opaque, Operator, Sparse, as_operator, dense
+from .._operators import Diagonal, Explicit, MatrixLike, Opaque, Operator, Stored, as_operator, dense
 from .._operators.base import is_operator
 from .options import Options
 
@@ -28,7 +27,7 @@ class Problem:
     like: Array  # any array in b's library and on its device
 
 
-def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Options]) -> Problem:
+def check_problem(A: MatrixLike, b: Array, x0: Array, M: MatrixLike, keywords: Callable[[], Options]) -> Problem:
     """Check the arguments; `keywords` checks the rest of them."""
     guess = None if isinstance(x0, str) else x0
     space: Space
@@ -70,13 +69,13 @@ def check_problem(A: Any, b: Any, x0: Any, M: Any, keywords: Callable[[], Option
     return Problem(system, options, sides, starts, many, b)
 
 
-def _options(keywords: Callable[[], Options], x0: Any) -> Options:
+def _options(keywords: Callable[[], Options], x0: Array) -> Options:
     if isinstance(x0, str) and x0 != "Mb":
         raise ValueError(f"x0 must be an array, None or 'Mb', not {x0!r}")
     return keywords()
 
 
-def check_system(A: Any, M: Any, space: Space, like: Array) -> System:
+def check_system(A: MatrixLike, M: MatrixLike, space: Space, like: Array) -> System:
     """Check operators that come back to a solve whose vectors are like `like`."""
     operators = _operators(A, M, space if space.distributed else None, like)
     if operators[0].shape[0] != like.shape[0]:
@@ -84,7 +83,7 @@ def check_system(A: Any, M: Any, space: Space, like: Array) -> System:
     return _system(operators, (A, M), space, numpy_dtype(like), like)
 
 
-def _array(values: Any, name: str) -> Array:
+def _array(values: Array, name: str) -> Array:
     if type(values) is not np.ndarray:
         if getattr(values, "requires_grad", False):
             raise TypeError(f"{name} requires a gradient, which the solvers cannot give; detach it")
@@ -98,7 +97,7 @@ def _array(values: Any, name: str) -> Array:
     return _array(np.array(values.tolist(), complex if any(map(np.iscomplexobj, values.flat)) else float), name)
 
 
-def _space(n: int, dims: Any, shape: tuple[int, ...]) -> tuple[Space, bool]:
+def _space(n: int, dims: Sequence[int] | None, shape: tuple[int, ...]) -> tuple[Space, bool]:
     if dims is not None and shape == tuple(dims):
         return Space(shape), False
     if len(shape) not in (1, 2) or shape[0] != n:
@@ -106,10 +105,13 @@ def _space(n: int, dims: Any, shape: tuple[int, ...]) -> tuple[Space, bool]:
     return Space((n,)), len(shape) == 2 and shape[1] != 1
 
 
-def _operators(A: Any, M: Any, distributed: Any, like: Array) -> tuple[Operator, Operator | None]:
+def _operators(
+    A: MatrixLike, M: MatrixLike, distributed: Space | None, like: Array
+) -> tuple[Operator, Operator | None]:
     if distributed is not None:
-        from .._backends.distributed import DistributedOperator
+        from .._backends.distributed import DistributedOperator, DistributedSpace
 
+        assert isinstance(distributed, DistributedSpace)
         return DistributedOperator(A, distributed, "A"), None if M is None else DistributedOperator(M, distributed, "M")
     operator = _operator(A, "A", like)
     if operator.shape[0] != operator.shape[1]:
@@ -124,12 +126,12 @@ def _operators(A: Any, M: Any, distributed: Any, like: Array) -> tuple[Operator,
     return operator, preconditioner
 
 
-def _operator(source: Any, name: str, like: Array) -> Operator:
+def _operator(source: MatrixLike, name: str, like: Array) -> Operator:
     if is_operator(source) and not isinstance(source, Operator) and len(source.shape) == 2:
         return Opaque(source, name, like=like)
     operator = as_operator(source, name)
-    if isinstance(operator, Explicit | Sparse | DeviceSparse | Diagonal):
-        theirs = np.empty(0) if operator.like is None else operator.like
+    if isinstance(operator, Stored):
+        theirs = np.empty(0) if operator._like is None else operator._like
         if type(theirs) is not type(like) or str(theirs.device) != str(like.device):
             raise TypeError(
                 f"{name} holds {type(theirs).__module__} data on {theirs.device} and b holds {type(like).__module__} "
@@ -138,50 +140,37 @@ def _operator(source: Any, name: str, like: Array) -> Operator:
     return operator
 
 
-def _system(operators: Any, sources: tuple[Any, Any], space: Space, dtype: np.dtype, like: Array) -> System:
+def _system(
+    operators: tuple[Operator, Operator | None],
+    sources: tuple[MatrixLike, MatrixLike],
+    space: Space,
+    dtype: np.dtype,
+    like: Array,
+) -> System:
     A, M = operators
     diagonal, unit = None, 1.0
-    if isinstance(M, Explicit | Sparse | DeviceSparse | Diagonal):
-        found = _as_diagonal(M)
+    if isinstance(M, Stored):
+        found = M.as_diagonal()
         diagonal = M.diagonal() if found is None else found.values
         diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
         peak = dense.largest(diagonal)
-        if not peak < math.inf or (isinstance(M, Explicit) and not all_finite(M.matrix)):
+        if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
             raise ValueError("M contains NaN or infinity")
         scale = 1 / power_of_two(peak) if peak else 1.0
         diagonal = cast(diagonal * scale, dtype)
-        M, unit = (_in_precision(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
-    A = _in_precision(A, dtype)
-    if isinstance(A, DenseMatrix):
-        space = DenseSpace(space.shape)
+        M, unit = (_prepared(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
+    if isinstance(A, Stored):
+        A = _prepared(A, dtype)
+        space = DenseSpace(space.shape) if isinstance(A, DenseMatrix) else space
     return System(A, M, diagonal, unit, space, dtype, not is_device_array(like), sources)
 
 
-def _as_diagonal(M: Operator) -> Diagonal | None:
-    if isinstance(M, Sparse | DeviceSparse):
-        return M.as_diagonal()
-    if not isinstance(M, Explicit):
-        return M if isinstance(M, Diagonal) else None
-    count, diagonal = namespace(M.matrix).count_nonzero, M.diagonal()
-    if M.shape[0] and int(count(M.matrix[0, :])) > 1:
-        return None
-    return Diagonal(diagonal) if int(count(M.matrix)) == int(count(diagonal)) else None
-
-
-def _in_precision(operator: Operator, dtype: np.dtype) -> Operator:
-    """Convert an explicit matrix once, where its products would otherwise convert it each time."""
-    if isinstance(operator, Explicit):
-        matrix = operator.matrix
-        if isinstance(matrix, np.ndarray) and matrix.size:
-            ready = matrix.flags.forc and matrix.flags.aligned and matrix.dtype == dtype
-            return DenseMatrix(matrix if ready else np.array(matrix, dtype))
-        return operator if operator.dtype == dtype else Explicit(cast(matrix, dtype))
-    if isinstance(operator, Sparse) and operator.dtype != dtype:
-        matrix = operator.matrix.tocsr()
-        return Sparse(sp.csr_array((matrix.data.astype(dtype), matrix.indices, matrix.indptr), shape=matrix.shape))
-    if isinstance(operator, DeviceSparse) and operator.dtype != dtype:
-        return operator.with_values(cast(operator.like, dtype))
-    return operator
+def _prepared(operator: Stored, dtype: np.dtype) -> Stored:
+    if not (isinstance(operator, Explicit) and operator._like is None and operator.shape[0]):
+        return operator.in_precision(dtype)
+    matrix = operator.matrix
+    ready = matrix.flags.forc and matrix.flags.aligned and matrix.dtype == dtype
+    return DenseMatrix(matrix if ready else np.array(matrix, dtype))
 
 
 def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, float]:

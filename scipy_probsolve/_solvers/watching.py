@@ -5,13 +5,19 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 from .._arrays import Array
-from .._posterior import Posterior
+from .options import Callback
+from .solve import Solve
 
 if TYPE_CHECKING:
-    from .run import Run
+    from .posterior import Posterior
+
+Snapshot: TypeAlias = Callable[[], "Posterior"]
+
+REDRAW_SECONDS, IDLE_PER_BUSY = 0.1, 20  # working out the error for the bar takes at most a twentieth of the time
+REDRAW_STEPS = 50  # ranks must all take the same branch, so they go by the count and not by their clocks
 
 
 class IntermediateResult:
@@ -36,16 +42,17 @@ class IntermediateResult:
     (2, 'stopped by the callback')
     """
 
-    def __init__(self, run: "Run") -> None:
-        self._run: Run | None = run
-        self.iteration, self.residual_norm = run.iteration, run.residual_norm
+    def __init__(self, solve: Solve, snapshot: Snapshot) -> None:
+        self._solve: Solve | None = solve
+        self._snapshot = snapshot
+        self.iteration, self.residual_norm = solve.iteration, solve.residual_norm
 
-    def _live(self, name: str) -> "Run":
-        if self._run is None:
+    def _live(self, name: str) -> Solve:
+        if self._solve is None:
             raise RuntimeError(
                 f"intermediate_result.{name} must first be read inside the callback; the solve has moved on"
             )
-        return self._run
+        return self._solve
 
     @cached_property
     def x(self) -> Array:
@@ -53,58 +60,59 @@ class IntermediateResult:
         return self._live("x").estimate()
 
     @cached_property
-    def posterior(self) -> Posterior:
+    def posterior(self) -> "Posterior":
         """The present posterior."""
-        return self._live("posterior").posterior()
+        self._live("posterior")
+        return self._snapshot()
 
     def __repr__(self) -> str:
         return f"<IntermediateResult: iteration {self.iteration}, residual norm {self.residual_norm}>"
 
 
-def _wants_result(callback: Callable[..., Any]) -> bool:
+def _wants_result(callback: Callback) -> bool:
     try:
         return list(inspect.signature(callback).parameters) == ["intermediate_result"]
     except ValueError:  # a built-in with no signature
         return False
 
 
-def _caller(run: "Run", callback: Callable[..., Any]) -> Callable[[], None]:
+def _caller(solve: Solve, snapshot: Snapshot, callback: Callback) -> Callable[[], object]:
     if not _wants_result(callback):
-        return lambda: callback(run.estimate())
+        return lambda: callback(solve.estimate())
     by_name = inspect.signature(callback).parameters["intermediate_result"].kind is inspect.Parameter.KEYWORD_ONLY
 
     def call() -> None:
-        result = IntermediateResult(run)
+        result = IntermediateResult(solve, snapshot)
         try:
             callback(intermediate_result=result) if by_name else callback(result)
         finally:
-            result._run = None
+            result._solve = None
+            del result._snapshot  # a result that is kept must not keep the solve's vectors
 
     return call
 
 
 @contextmanager
-def watching(run: "Run") -> Iterator[Callable[[], None] | None]:
+def watching(solve: Solve, snapshot: Snapshot) -> Iterator[Callable[[], object] | None]:
     """Yield what to call after each step, or None if nobody watches."""
-    call = None if run.options.callback is None else _caller(run, run.options.callback)
-    if not run.options.progress:
+    call = None if solve.options.callback is None else _caller(solve, snapshot, solve.options.callback)
+    if not solve.options.progress:
         yield call
         return
     from tqdm.auto import tqdm
 
-    space = run.system.space
-    with tqdm(total=run.options.maxiter, desc=run.solver, disable=space.rank > 0) as bar:
-        due, first = 0.0, run.iteration
+    space = solve.system.space
+    with tqdm(total=solve.options.maxiter, desc=solve.name, disable=space.rank > 0) as bar:
+        due, first = 0.0, solve.iteration
 
         def describe() -> None:
             nonlocal due
             started = time.monotonic()
-            bar.set_postfix_str(run.posterior().accuracy(), refresh=False)
-            due = time.monotonic() + max(0.1, 20 * (time.monotonic() - started))  # at most 5% of the time
+            bar.set_postfix_str(snapshot()._accuracy(), refresh=False)
+            due = time.monotonic() + max(REDRAW_SECONDS, IDLE_PER_BUSY * (time.monotonic() - started))
 
         def watch() -> None:
-            # Ranks must all take the same branch, so they go by the count and not by their clocks.
-            if (run.iteration - first) % 50 == 1 if space.distributed else time.monotonic() > due:
+            if (solve.iteration - first) % REDRAW_STEPS == 1 if space.distributed else time.monotonic() > due:
                 describe()
             bar.update()
             if call is not None:

@@ -1,107 +1,144 @@
 """The threads that help with one solve.
 
-They are plain threads that run `kernels.run` without the GIL, and end with the solve. Numba's own pools are
-global to the process, and each of those that every installation has aborts after a fork or under nested use.
+They are plain threads that run compiled code without the GIL, and end with the solve. Numba's own pools are global to
+the process, and each of those that every installation has aborts after a fork or under nested use.
 """
 
 import contextlib
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TypeVar
 
 import numba
-import numpy as np
 
-from . import kernels
+from . import board
+from .caching import Function
+from .tasks import Program
 
-ENTRIES_PER_CHUNK = 24_000
-MOST_CHUNKS = 128
-ENTRIES_THAT_REPAY_A_THREAD = 1_500_000
-_compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
+Result = TypeVar("Result")
+
+WORK_THAT_REPAYS_A_THREAD = 1_500_000  # entries; they take several times as long as starting one
+LEAVING_SECONDS = 0.001  # a helper that is running leaves at once, and one that is not is not worth waiting for
+CGROUP = Path("/sys/fs/cgroup")
+_EMPTY_BOARD = array("q", [int(slot == board.THREADS) for slot in range(board.BOARD_WORDS)])
 
 
 def thread_limit() -> int:
-    """Return the threads that the user's settings allow."""
+    """Return the threads that the user's settings, the CPU affinity and a container's quota allow."""
     limit = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with contextlib.suppress(ValueError):  # set_num_threads starts Numba's pool; only then is there more to ask
         numba.threading_layer()
         limit = numba.get_num_threads()
-    return min(limit, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else limit
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and "NUMBA_NUM_THREADS" not in os.environ:  # as in BLAS, the specific setting wins
+        limit = min(limit, int(outermost) or limit)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else limit
+    return min(limit, allowed, _quota() or limit)
 
 
-def split_rows(n: int, entries: int, pointers: np.ndarray | None) -> np.ndarray:
-    """Return the bounds of chunks of equal work. Without row pointers, all rows count alike."""
-    if entries < 2 * ENTRIES_PER_CHUNK:
-        return np.array([0, n])
-    chunks = min(MOST_CHUNKS, 2 * (entries // ENTRIES_PER_CHUNK // 2))
-    starts = np.arange(0, n, kernels.WINDOW)
-    work = starts * (entries / n) if pointers is None else 2 * starts + pointers[starts].astype(np.intp)
-    cuts = np.searchsorted(work + entries / len(starts) / 2, np.arange(1, chunks) * (entries / chunks))
-    return np.concatenate([[0], np.minimum(cuts * kernels.WINDOW, n), [n]])
+@cache
+def _quota() -> int | None:
+    """Return the processors that a container may keep busy. joblib knows too, but cannot be imported at shutdown."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups version 2 and 1
+        with contextlib.suppress(OSError, ValueError):  # "max" stands for no quota, and so does −1
+            quota, period = map(int, " ".join((CGROUP / name).read_text() for name in names).split())
+            return max(1, quota // period) if quota > 0 else None  # rounded down, since a waiting helper spins
+    return None
+
+
+@cache
+def _lead() -> Function:
+    return board.lead.specialised(0, 0, 0, 0j, 0j, 0j)
+
+
+def _started(work: Callable[[], object]) -> threading.Thread | None:
+    thread = threading.Thread(target=work, name="scipy_probsolve")
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no thread to give, or the interpreter is shutting down
+        return None
+    return thread
 
 
 class Team:
-    def __init__(self, n: int, nonzeros: int, pointers: np.ndarray | None, dtype: np.dtype, alone: bool) -> None:
-        self.entries = 2 * n + nonzeros  # the work of an iteration
-        self.bounds = split_rows(n, self.entries, pointers)
-        self.chunks = len(self.bounds) - 1
-        self.threads = 1 if alone or self.chunks == 1 else min(thread_limit(), self.chunks)
-        self.scalars = np.zeros((self.chunks + 1, 128 // dtype.itemsize), dtype)
-        self.q = np.empty(n, dtype)  # a product is used up within its step, so columns share one
-        self.zero = 0j if dtype.kind == "c" else 0.0
-        self.helpers: list[threading.Thread] = []
-        self._steps = self._next_look = 0
+    """The calling thread, and helpers that join it once the work so far would have repaid them."""
+
+    def __init__(self, alone: bool = False) -> None:
+        if alone:
+            self.limit = 1
+        self.lead = _lead()  # called with `address`, it runs tasks: see board.py
+        self._helpers: list[threading.Thread] = []
+        self._work = self._next_look = 0
         self._new_board()
 
+    @cached_property
+    def limit(self) -> int:
+        return thread_limit()
+
     def _new_board(self) -> None:
-        self.board = np.zeros(kernels.CLAIMS + kernels.LINE * self.chunks, np.int64)
-        self.board[kernels.THREADS] = 1
+        self._board = _EMPTY_BOARD[:]
+        self.address = self._board.buffer_info()[0]
 
-    def use(self, matrix: Any, is_final: bool) -> None:
-        self.dismiss()
-        self.matrix, self.is_final = matrix, is_final
-        # Numba would work out the types of all these arrays at each call, which takes as long as a small product.
-        kinds = [(part.dtype, part.flags.writeable) if isinstance(part, np.ndarray) else len(part) for part in matrix]
-        key = (type(matrix), self.scalars.dtype, *kinds)
-        if key not in _compiled:
-            arguments = (0, self.zero, self.zero, self.zero, self.board, self.board, self.bounds, self.scalars, matrix)
-            _compiled[key] = kernels.run.compile(tuple(map(numba.typeof, arguments)))
-        self.run = _compiled[key]
+    def _threads_for(self, work: int, chunks: int) -> int:
+        threads = min(chunks, 1 + work // WORK_THAT_REPAYS_A_THREAD)
+        return threads if threads == 1 else min(threads, self.limit)
 
-    def gather(self, addresses: np.ndarray) -> None:
-        """Note an iteration, and start helpers once the work would repay them or after they have left."""
-        self._steps += 1
-        if self._steps < self._next_look:
+    def run(self, program: Program) -> tuple[complex, complex]:
+        """Run every task, and return the two sums of the last."""
+        return self.lead(self.address, program.address, len(program.tasks), 0j, 0j, 0j)
+
+    def gather(self, work: int, chunks: int) -> None:
+        """Hear of work to come. Start helpers if they are due, or have left for want of any."""
+        self._work += work
+        if self._work < self._next_look:
             return
-        self._next_look = self._steps + max(1, ENTRIES_THAT_REPAY_A_THREAD // self.entries // 2)
-        wanted = min(self.threads, 1 + self._steps * self.entries // ENTRIES_THAT_REPAY_A_THREAD)
-        if len(self.helpers) + 1 >= wanted and (not self.helpers or self.helpers[0].is_alive()):
-            return
-        if self.helpers and not self.helpers[0].is_alive():
+        if not all(helper.is_alive() for helper in self._helpers):
             self.dismiss()
-        arguments = (self.zero, self.zero, self.zero, addresses, self.board, self.bounds, self.scalars, self.matrix)
-        self.board[kernels.THREADS] = wanted
-        for thread in range(len(self.helpers) + 1, wanted):
-            self.helpers.append(
-                threading.Thread(target=self.run, name="scipy_probsolve", args=(kernels.ASSIST * thread, *arguments))
-            )
-            self.helpers[-1].start()
+        self._next_look = self._work + WORK_THAT_REPAYS_A_THREAD // 2
+        while len(self._helpers) + 1 < self._threads_for(self._work, chunks):
+            self._board[board.THREADS] = len(self._helpers) + 2
+            if helper := self._helper(len(self._helpers) + 1):
+                self._helpers.append(helper)
+            else:
+                self.limit = self._board[board.THREADS] = len(self._helpers) + 1
+
+    def _helper(self, number: int) -> threading.Thread | None:
+        assist, words = board.assist.specialised(0, 0), self._board  # the thread keeps its board alive
+        return _started(lambda: assist(words.buffer_info()[0], number))
 
     def dismiss(self) -> None:
-        if self.helpers:
-            self.board[kernels.DISMISSED] = 1
+        if self._board[board.THREADS] > 1:
+            self._board[board.DISMISSED] = 1
+            helpers, self._helpers, self._next_look = self._helpers, [], 0
             self._new_board()  # a helper that is slow to leave sees no further round
-            self.helpers.pop().join(timeout=0.001)
-            self.helpers, self._next_look = [], 0
+            for helper in helpers[-1:]:
+                helper.join(LEAVING_SECONDS)
 
-    def share(self, task: Callable[[int, int], Any]) -> list[Any]:
-        """Run ``task(low, high)`` on one range of rows for each thread."""
-        threads = min(self.threads, 1 + self.entries // ENTRIES_THAT_REPAY_A_THREAD)
-        cuts = self.bounds[np.arange(threads + 1) * self.chunks // threads].tolist()
+    def share(self, task: Callable[[int, int], Result], bounds: Sequence[int], work: int) -> list[Result]:
+        """Call ``task(low, high)``, which releases the GIL, on ranges of whole chunks that cover all rows."""
+        chunks = len(bounds) - 1
+        threads = self._threads_for(work, chunks)
         if threads == 1:
-            return [task(*cuts)]
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = pool.map(task, cuts[1:-1], cuts[2:])
-            return [task(cuts[0], cuts[1]), *others]
+            return [task(bounds[0], bounds[-1])]
+        self.dismiss()
+        cuts = [bounds[i * chunks // threads] for i in range(threads + 1)]
+        unclaimed, results, errors = iter(range(threads)), {}, []
+
+        def take_ranges() -> None:
+            try:
+                for i in unclaimed:
+                    results[i] = task(cuts[i], cuts[i + 1])
+            except BaseException as error:
+                errors.append(error)
+
+        helpers = [_started(take_ranges) for _ in range(threads - 1)]
+        take_ranges()
+        for helper in filter(None, helpers):
+            helper.join()
+        if errors:
+            raise errors[0]
+        return [results[i] for i in range(threads)]

@@ -1,0 +1,1 @@
+"""From the evidence of a solve to beliefs, error sizes, bounds and eigenvalues."""

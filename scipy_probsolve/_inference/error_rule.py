@@ -1,0 +1,62 @@
+"""Stopping on the error: the rule behind `xtol`."""
+
+import math
+
+from .._arrays import Array, namespace
+from .._backends.space import Space
+from .._beliefs import tails
+from .._beliefs.normal import linear_map
+from .._krylov import forecast
+from .._krylov.stopping import Progress
+from .._operators import MatrixLike, Operator
+from .models import estimate_error
+
+# The test is repeated until it passes, which picks the moments when the estimate is too low. Asking for
+# this much at each look leaves about 95% at the stop.
+CONFIDENCE_PER_LOOK = 0.99
+FIRST_LOOK = 10  # steps, unless the residual falls under xtol before
+LEAST_FALL = 2  # of the residual so far, so that a standstill has a rate too
+SHARE_OF_FORECAST = 0.6  # before the next look: convergence often speeds up
+MOST_OVERSHOOT = 1 / 12  # of the steps so far: the shortest wait, which bounds both the looks and the steps in vain
+
+
+class ErrorRule:
+    """Holds when the posterior is confident that ‖W (x − x*)‖ ≤ xtol ‖W x‖."""
+
+    goal, needs_beliefs = "the error tolerance", True
+
+    def __init__(self, xtol: float, quantity: MatrixLike | None, space: Space, like: Array) -> None:
+        self.xtol, self.space = xtol, space
+        self.W: Operator | None = None
+        if quantity is not None:
+            if space.distributed:
+                raise NotImplementedError("quantity is not available in a distributed solve")
+            self.W = linear_map(quantity, space.size, like, "quantity")[0]
+            xp = namespace(like)
+            squares = self.W._squared_row_norms(xp.ones(space.size, dtype=xp.float64, device=like.device))
+            self.mean_gain = math.sqrt(float(xp.sum(squares)) / max(space.size, 1))  # of W on white noise
+            if not self.mean_gain < math.inf:
+                raise ValueError("quantity contains NaN or infinity")
+
+    def allowance(self, progress: Progress, norm: float) -> float:
+        if len(progress.norms) == 1 and norm > self.xtol * progress.b_norm:
+            return 0.0
+        evidence = progress.freeze(copy=False)
+        if evidence.indefiniteness():
+            return 0.0  # the belief is meaningless, so it can promise nothing
+        estimate = estimate_error(evidence, self.space, expect_rounding=False)
+        if self.W is None:
+            size, error = estimate.x_norm, estimate.l2
+        else:
+            size, error = self.space.norm(self.W._apply_vector(evidence.x)), estimate.image_size(self.W, self.mean_gain)
+        if not error:
+            return math.inf
+        return norm * (self.xtol * size / error / tails.half_width(CONFIDENCE_PER_LOOK, estimate.dof))
+
+    def next_review(self, progress: Progress, aim: float) -> tuple[float, float]:
+        """Look again after most of the steps that seem to be needed, so that a solve looks only a few times."""
+        steps = len(progress.norms) - 1
+        if not steps:
+            return self.xtol * progress.b_norm, FIRST_LOOK
+        needed = forecast.steps_at_rate(progress.norms, 0, aim, LEAST_FALL)
+        return aim / 2, steps + max(1, int(MOST_OVERSHOOT * steps), int(min(SHARE_OF_FORECAST * needed, 2 * steps)))

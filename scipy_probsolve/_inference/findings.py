@@ -1,0 +1,83 @@
+"""The evidence of all right-hand sides together: what a posterior holds, and a file stores."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Array, namespace, on_device_of
+from .._backends.space import Space
+from .._krylov.basis import Pairs
+from .._krylov.evidence import Evidence
+from .._operators import MatrixLike
+from .pairs import conjugate_pairs
+
+
+class Layout:
+    """The form in which the caller gave b, and gets x and its error bars."""
+
+    def __init__(self, space: Space, many: bool, like: Array) -> None:
+        self.space, self.many = space, many
+        self.like = _NOTHING if isinstance(like, np.ndarray) else on_device_of(like, np.empty(0, np.float32))
+
+    def export(self, columns: Sequence[Array]) -> Array:
+        if not self.many:
+            return self.space.export(columns[0])
+        if not columns:
+            return on_device_of(self.like, np.empty((self.space.size, 0)))
+        return namespace(columns[0]).stack(list(columns)).T
+
+
+_NOTHING = np.empty(0)
+
+
+class Settings(NamedTuple):
+    """The options that a resumed solve keeps unless it is told otherwise."""
+
+    rtol: float
+    atol: float
+    xtol: float | None
+    quantity: MatrixLike | None
+    policy: object
+    lost: tuple[str, ...] = ()  # those that a file could not hold
+
+
+class Findings(NamedTuple):
+    solver: str
+    columns: Sequence[Evidence]
+    layout: Layout
+    settings: Settings
+    preconditioned: bool
+    M_diagonal: Array  # of an explicit M, up to scale; None otherwise
+
+    def doubt(self) -> str:
+        """Return why the beliefs would be meaningless, if the run has shown that."""
+        for evidence in self.columns:
+            if evidence.outcome.doubt:
+                return f"the solve {evidence.outcome.doubt}"
+            if cause := evidence.indefiniteness():
+                return cause
+        return ""
+
+    def _distinct(self) -> Sequence[Evidence]:
+        """Return the columns, less those of a block whose directions another one holds too."""
+        blocks = [evidence for evidence in self.columns if evidence.in_block]
+        return [max(blocks, key=lambda one: one.deflation.steps if one.deflation else 0)] if blocks else self.columns
+
+    def observations(self) -> tuple[Array, Array]:
+        return _joined([evidence.observations() for evidence in self._distinct()])
+
+    def conjugate_pairs(self) -> tuple[Pairs, float]:
+        """Return all that is known of A, a prior's part too, as conjugate pairs, and their Gram matrix's error."""
+        columns = self._distinct()
+        parts = [evidence.scaled_observations() for evidence in columns]
+        if inherited := next(filter(None, (evidence.inherited_pairs() for evidence in columns)), None):
+            parts.append((inherited.S, inherited.Y))
+        return conjugate_pairs(*_joined(parts), self.layout.space)
+
+
+def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
+    if len(parts) == 1:
+        return parts[0]
+    xp = namespace(parts[0][0])
+    return xp.concat([S for S, _ in parts]), xp.concat([Y for _, Y in parts])

@@ -1,1 +1,0 @@
-"""The loop (act, observe, step, infer), its stopping rules and its record."""

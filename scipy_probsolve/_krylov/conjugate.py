@@ -1,0 +1,246 @@
+"""Conjugate gradients as a `Method`: the recurrence, with its scaling, checkpoints and deflation."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .._arrays import Array, copy_of, epsilon, zeros_like
+from .._backends import count_work
+from .._backends.base import Backend
+from .._backends.space import Space
+from . import diagnosis
+from .cg import Recurrence
+from .checkpoints import Checkpoints, History, Memory
+from .deflation import Deflation, DeflationSpace
+from .evidence import Evidence, Inheritance, Outcome
+from .lanczos import Lanczos
+from .method import Interruption, Measurement, Misled, is_far_off
+from .scaling import Scaling, factor_for_A, factor_for_M, residual_unit
+
+SHORT_SOLVE = 20  # steps; in fewer, one more product with a costly M would show in the time
+NEGLIGIBLE_GAP = 1e-3  # of the residual; a smaller gap is not worth a product with a costly M,
+GAP_ALLOWANCE = 10  # and is given this many times the weight that M gives the residual
+
+
+class Drift(NamedTuple):
+    """What the true residual showed beyond the recursive one, when last compared. It is over the run's unit."""
+
+    gap_M: float = 0.0  # their distance in the norm of M
+    along_inherited: tuple[float, float] = (0.0, 0.0)  # the energy and the 2-norm of the error along deflated vectors
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConjugateEvidence(Evidence):
+    history: History
+    direction: Array  # the next one if the last run is turned, and else the last one
+    drift: Drift
+    ahead: "ConjugateEvidence | None" = None  # the same run, some steps later
+
+    def scaled_observations(self) -> tuple[Array, Array]:
+        return self.history.observations(self.deflation, self.b)
+
+    def indefiniteness(self) -> str:
+        return diagnosis.indefiniteness(self.lanczos, self.outcome.norms, self.scaling.unit, epsilon(self.b))
+
+    def asymmetry(self, space: Space) -> str:
+        return diagnosis.observed_asymmetry(self.history.segments, self.outcome, space)
+
+
+class ConjugateMethod:
+    """`columns` is how many right-hand sides share the memory."""
+
+    # Set at each start.
+    recurrence: Recurrence
+    scaling: Scaling
+    checkpoints: Checkpoints
+
+    def __init__(
+        self,
+        backend: Backend,
+        b: Array,
+        b_norm: float,
+        memory: Memory,
+        deflation: DeflationSpace | None,
+        inheritance: Inheritance,
+        columns: int = 1,
+    ) -> None:
+        self.backend, self.system, self.b, self.b_norm = backend, backend.system, b, b_norm
+        self.memory, self.inheritance, self.columns = memory, inheritance, columns
+        self.deflation = None if deflation is None else Deflation(backend, deflation, memory.reorthogonalised)
+        # With a cheap M, ρ comes with the residual's norm. Across ranks or on a device they must share a reduction.
+        self.turns_at_once = self.system.has_cheap_M or not backend.sums_are_whole
+        self.products = self._counted = 0
+        self.steps = 0  # for which there are coefficients
+        self.finished_runs: list[Lanczos] = []
+        self.is_spoilt = False  # whether a bad basis has made the coefficients worthless
+        self.drift = Drift()
+
+    @classmethod
+    def resumed(cls, backend: Backend, past: ConjugateEvidence, columns: int = 1) -> "ConjugateMethod":
+        method = cls(backend, past.b, past.b_norm, past.history.memory, past.deflation, past.inheritance, columns)
+        *method.finished_runs, run = past.lanczos
+        method.products = method._counted = past.outcome.products
+        method.steps, method.drift = past.steps, past.drift
+        method._scale(past.scaling)
+        method.checkpoints = Checkpoints(backend, past.history, past.scaling.unit, past.x, past.residual)
+        backend.load(past.residual, past.direction)
+        method.recurrence = Recurrence(method.deflation or backend, list(run.alphas), list(run.rhos))
+        return method
+
+    # Stepping.
+
+    def step(self, product: Array = None) -> float:
+        """Take one step. A caller that has read the `direction` may pass its product with A."""
+        recurrence, deflation = self.recurrence, self.deflation
+        if len(recurrence.rhos) == len(recurrence.alphas):
+            self._turn()
+        self.products += 1
+        recurrence.advance(product)
+        if self.checkpoints.keeps_whole:
+            self.checkpoints.keep_whole(recurrence.alphas[-1], self.columns)
+        if self.turns_at_once or (deflation is not None and deflation.keeping):
+            recurrence.turn()
+        square = self.backend.square.real
+        norm = self.count_step(square)
+        if deflation is not None and deflation.misleads(recurrence.alphas, recurrence.rhos, square):
+            deflation.drop()
+            self.is_spoilt = True
+            raise Misled(norm)
+        return norm
+
+    def count_step(self, square: float) -> float:
+        """Do what is due after a step that left rᴴr at `square`, and return the residual's norm."""
+        self.steps += 1
+        if self.steps == 1:
+            self._rescale(1.0, factor_for_A(self.recurrence.alphas[0], self.backend.gain, self.system.dtype))
+        if self.steps >= self.checkpoints.due:
+            self.checkpoints.close(self.steps)
+        return self.scaling.unit * math.sqrt(square)
+
+    def direction(self) -> Array:
+        """Return the next direction, which is valid until the next step."""
+        if len(self.recurrence.rhos) == len(self.recurrence.alphas):
+            self._turn()
+        self.backend.flush()
+        return self.backend.p
+
+    def _turn(self) -> None:
+        is_first = not (self.steps or self.recurrence.rhos)
+        if is_first and self.deflation is not None:
+            self.deflation.clean()
+        self.recurrence.turn()
+        if is_first and not self.system.has_cheap_M:
+            self._rescale(factor_for_M(self.recurrence.rhos[0]), 1.0)
+
+    def _scale(self, scaling: Scaling) -> None:
+        self.scaling = scaling
+        self.backend.gain = scaling.M_unit / self.system.M_unit * scaling.gain
+
+    def _rescale(self, for_M: float, for_A: float) -> None:
+        """Go on as if M had been multiplied by both from the start."""
+        if (factor := for_M * for_A) == 1:
+            return
+        self.backend.flush()
+        self.backend.p *= factor
+        self.recurrence.rhos = [rho * factor for rho in self.recurrence.rhos]
+        self.recurrence.alphas = [alpha / factor for alpha in self.recurrence.alphas]
+        self._scale(Scaling(self.scaling.unit, self.scaling.M_unit * for_M, self.scaling.gain * for_A))
+
+    # The rest of a `Method`.
+
+    def restart(self, start: Measurement) -> None:
+        # What was learnt around a far-off start is all rounding at the size of the solution.
+        if self.steps and not (
+            self.is_spoilt or is_far_off(max(start.norm, self.scaling.unit), self.b_norm, epsilon(self.b))
+        ):
+            self.checkpoints.close(self.steps)
+            self.finished_runs.append(self._run())
+            history = self.checkpoints.freeze(self.steps, None, None)
+        else:
+            self._scale(Scaling(residual_unit(start.norm, self.system.dtype), self.system.M_unit))
+            self.finished_runs, self.is_spoilt, history = [], False, History(self.memory)
+        if self.deflation is not None and self.steps:
+            self.deflation.retire()  # it needs a residual that is orthogonal to the basis, and this one is not
+        residual = start.residual * (1 / self.scaling.unit)
+        self.checkpoints = Checkpoints(self.backend, history, self.scaling.unit, start.x, residual)
+        self.steps = self.checkpoints.closed
+        self.backend.load(residual)
+        self.recurrence = Recurrence(self.deflation or self.backend, [], [])
+
+    def estimate(self) -> Array:
+        return self.checkpoints.estimate()
+
+    def salvage(self) -> Array:
+        for x in (self.estimate(), self.checkpoints.base):
+            if x is not None and self.system.space.norm(x) < math.inf:
+                return x
+        return zeros_like(self.b)
+
+    def compare(self, measured: Measurement) -> float:
+        system, unit = self.system, self.scaling.unit
+        gap = measured.residual * (1 / unit)
+        along_inherited = (0.0, 0.0) if self.deflation is None else self.deflation.error_along_inherited(gap)
+        gap -= self.backend.r
+        size, weight = system.space.norm(gap), math.sqrt(self.backend.gain)
+        if system.M is not None and size:
+            latest = 0.0 if system.has_cheap_M or not self.recurrence.rhos else system.space.norm(self.backend.r)
+            if size > NEGLIGIBLE_GAP * latest:
+                weight *= system.M_weight(gap, size)
+            else:
+                weight = GAP_ALLOWANCE * math.sqrt(abs(self.recurrence.rhos[-1])) / latest
+        self.drift = Drift(size * weight, along_inherited)
+        return size * unit
+
+    def expect(self, steps: float) -> bool:
+        return self.backend.expect(steps)
+
+    def rest(self) -> None:
+        count_work(self.system, self.products - self._counted)
+        self._counted = self.products
+        self.backend.rest()
+
+    def _run(self) -> Lanczos:
+        return Lanczos(tuple(self.recurrence.alphas), tuple(self.recurrence.rhos))
+
+    def freeze(self, x: Array, outcome: Outcome, copy: bool) -> ConjugateEvidence:
+        backend, M_weight = self.backend, math.nan
+        if self.steps and (self.steps >= SHORT_SOLVE if outcome.info == 0 else (outcome.info or 0) >= 0):
+            self.direction()  # the last ρ and the next direction sharpen the error bars
+        elif not self.steps and self.system.has_cheap_M:
+            residual = self.checkpoints.residual
+            M_weight = self.system.M_weight(residual, outcome.norms[-1] / self.scaling.unit) / self.system.M_unit**0.5
+        backend.flush()
+        r, p, s = map(copy_of, (backend.r, backend.p, backend.s)) if copy else (backend.r, backend.p, backend.s)
+        return ConjugateEvidence(
+            b=self.b,
+            b_norm=self.b_norm,
+            x=x,
+            outcome=outcome,
+            residual=r,
+            M_weight=M_weight,
+            scaling=self.scaling,
+            lanczos=(*self.finished_runs, self._run()),
+            deflation=None if self.deflation is None else self.deflation.freeze(),
+            inheritance=self.inheritance,
+            history=self.checkpoints.freeze(self.steps, s, r),
+            direction=p,
+            drift=self.drift,
+        )
+
+    def look_ahead(self, evidence: ConjugateEvidence, steps: int) -> ConjugateEvidence:
+        """Run a copy of the iteration further, with no test but that it has not hit rounding."""
+        outcome = evidence.outcome
+        if outcome.doubt or not outcome.norms[-1] > outcome.floor:
+            return evidence
+        method, norms, ahead = ConjugateMethod.resumed(self.backend.sibling(), evidence), list(outcome.norms), None
+        try:
+            while len(norms) < len(outcome.norms) + steps and outcome.floor < norms[-1] < math.inf:
+                norms.append(method.step())
+            if norms[-1] < math.inf:
+                later = outcome._replace(info=None, norms=tuple(norms), true_norm=math.nan)
+                ahead = method.freeze(method.estimate(), later, copy=False)
+        except Interruption:
+            pass
+        finally:
+            method.rest()
+        return replace(evidence, ahead=ahead, outcome=outcome._replace(products=method.products))

@@ -1,0 +1,211 @@
+"""What a file of the present format holds. A change to any entry needs a new format and a migration."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+
+from .._arrays import all_finite
+from .._backends.space import Space
+from .._inference.findings import Findings, Layout, Settings
+from .._krylov.basis import Pairs
+from .._krylov.checkpoints import History, Memory, Segment, Step
+from .._krylov.conjugate import ConjugateEvidence, Drift
+from .._krylov.deflation import DeflationSpace
+from .._krylov.evidence import Evidence, Inheritance, Outcome
+from .._krylov.lanczos import Lanczos
+from .._krylov.scaling import Scaling
+from .._krylov.subspace import ProjectionEvidence, SolutionEvidence
+from .kinds import (
+    COUNT,
+    FINITE_SIZE,
+    FLAG,
+    INTEGER,
+    LENGTH,
+    NUMBER,
+    SCALE,
+    SIZE,
+    TEXT,
+    Json,
+    Kind,
+    Maybe,
+    OneOf,
+    Plain,
+    Reader,
+    Record,
+    Several,
+    Tensor,
+    Through,
+    Writer,
+    require,
+)
+from .priors import MATRIX_NORMAL, NORMAL
+
+VECTOR, ROWS, SHAPE, TWO_SIZES = Tensor("N"), Tensor("k", "N"), Several(COUNT, 1), Several(SIZE, 2, 2)
+PAIRS = Record(Pairs, S=ROWS, Y=ROWS, sign=Plain(float, "a sign", lambda value: abs(value) == 1))
+
+OUTCOME = Record(
+    Outcome,
+    info=Maybe(INTEGER),
+    message=TEXT,
+    doubt=TEXT,
+    products=COUNT,
+    norms=Several(SIZE, 1),
+    true_norm=SIZE,
+    gap=SIZE,
+    start_norm=SIZE,
+    floor=SIZE,
+)
+SHARED: dict[str, Kind] = {
+    "b": VECTOR,
+    "b_norm": FINITE_SIZE,
+    "x": VECTOR,
+    "outcome": OUTCOME,
+    "residual": VECTOR,
+    "M_weight": SIZE,
+}
+HISTORY = Record(
+    History,
+    memory=Record(
+        Memory,
+        lambda memory: memory.growth <= 1 and memory.whole <= memory.pairs,
+        pairs=COUNT,
+        segments=LENGTH,
+        stride=LENGTH,
+        growth=FINITE_SIZE,
+        reorthogonalised=COUNT,
+        whole=COUNT,
+    ),
+    segments=Several(Record(Segment, steps=VECTOR, before=VECTOR, after=VECTOR, length=LENGTH)),
+    whole=Several(Record(Step, alpha=NUMBER, p=VECTOR, q=VECTOR)),
+)
+LANCZOS = Record(
+    Lanczos, lambda run: len(run.rhos) - len(run.alphas) in (0, 1), alphas=Several(NUMBER), rhos=Several(NUMBER)
+)
+DEFLATION = Record(
+    DeflationSpace,
+    lambda space: space.inherited <= space.pairs.size,
+    pairs=PAIRS,
+    inherited=COUNT,
+    steps=COUNT,
+    active=FLAG,
+    in_block=FLAG,
+)
+
+
+def _is_finite(evidence: Evidence) -> bool:
+    return all_finite(evidence.b) and all_finite(evidence.x)
+
+
+def _counts_agree(evidence: ConjugateEvidence) -> bool:
+    history, steps = evidence.history, evidence.steps
+    return (
+        _is_finite(evidence)
+        and len(history.whole) <= min(steps, history.memory.whole)
+        and sum(segment.length for segment in history.segments) == steps <= evidence.outcome.iterations
+        and (evidence.ahead is None or (evidence.ahead.steps >= steps and evidence.ahead.ahead is None))
+    )
+
+
+EVIDENCE = OneOf()
+EVIDENCE.add(
+    "conjugate",
+    ConjugateEvidence,
+    Record(
+        ConjugateEvidence,
+        _counts_agree,
+        **SHARED,
+        scaling=Record(Scaling, unit=SCALE, M_unit=SCALE, gain=SCALE),
+        lanczos=Several(LANCZOS, 1),
+        deflation=Maybe(DEFLATION),
+        inheritance=Record(Inheritance, solutions=Maybe(PAIRS), error_per_residual=Maybe(TWO_SIZES)),
+        history=HISTORY,
+        direction=VECTOR,
+        drift=Record(Drift, gap_M=SIZE, along_inherited=TWO_SIZES),
+        ahead=Maybe(EVIDENCE),
+    ),
+)
+EVIDENCE.add(
+    "projection",
+    ProjectionEvidence,
+    Record(
+        ProjectionEvidence,
+        lambda evidence: _is_finite(evidence) and (not evidence.prior or evidence.prior.shape == evidence.b.shape * 2),
+        **SHARED,
+        S=ROWS,
+        Y=ROWS,
+        prior=Maybe(MATRIX_NORMAL),
+        model=Plain(str, "a model", lambda name: name in ("A", "Ainv")),
+        seed=COUNT,
+    ),
+)
+EVIDENCE.add(
+    "solution",
+    SolutionEvidence,
+    Record(
+        SolutionEvidence,
+        lambda evidence: _is_finite(evidence) and math.prod(evidence.prior.shape) == evidence.b.size,
+        **SHARED,
+        S=ROWS,
+        Y=ROWS,
+        prior=NORMAL,
+        directions=ROWS,
+        functionals=ROWS,
+    ),
+)
+
+
+def _storable(settings: Settings) -> Settings:
+    """Leave out what only the caller can give again. A quantity in a plain list is kept."""
+    quantity = np.asarray(settings.quantity) if isinstance(settings.quantity, list) else None
+    policy = settings.policy if isinstance(settings.policy, str) else None
+    lost = [
+        name
+        for name, kept in (("quantity", quantity), ("policy", policy))
+        if kept is None is not getattr(settings, name)
+    ]
+    return settings._replace(quantity=quantity, policy=policy, lost=(*lost, *settings.lost))
+
+
+def _settings(quantity: np.ndarray | None, **others: Json) -> Settings:
+    return Settings(quantity=None if quantity is None else quantity.tolist(), **others)
+
+
+SETTINGS = Record(
+    _settings,
+    rtol=SIZE,
+    atol=SIZE,
+    xtol=Maybe(SIZE),
+    quantity=Maybe(Tensor(free=True)),
+    policy=Maybe(TEXT),
+    lost=Several(TEXT),
+)
+
+
+def _findings(columns: tuple[Evidence, ...], layout: tuple[tuple[int, ...], bool], **others: Json) -> Findings:
+    (shape, many), like = layout, columns[0].b if columns else np.empty(0)
+    require((many or len(columns) == 1) and len(set(map(type, columns))) <= 1, "the columns are not those of one solve")
+    return Findings(columns=columns, layout=Layout(Space(shape), many, like), **others)
+
+
+FINDINGS = Record(
+    _findings,
+    solver=TEXT,
+    layout=Through(
+        lambda layout: SimpleNamespace(shape=layout.space.shape, many=layout.many),
+        Record(lambda shape, many: (shape, many), shape=SHAPE, many=FLAG),
+    ),
+    columns=Several(EVIDENCE),
+    settings=Through(_storable, SETTINGS),
+    preconditioned=FLAG,
+    M_diagonal=Maybe(VECTOR),
+)
+
+
+def write(findings: Findings, writer: Writer) -> Json:
+    return FINDINGS.write(findings, writer)
+
+
+def read(tree: Json, reader: Reader) -> Findings:
+    reader.lengths["N"] = math.prod(SHAPE.read(tree["layout"]["shape"], reader))
+    return FINDINGS.read(tree, reader)
