@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from systems import Counted, gram, jacobi, laplacian, noise, spd, varied
 
 import scipy_probsolve as ps
+from scipy_probsolve._storage import FORMAT
 
 DATA = Path(__file__).parent / "data"
 A, B, EYE = laplacian(6, 6), noise(36), sp.eye_array(36)
@@ -84,4 +85,4 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    write(DATA / "format_1")
+    write(DATA / f"format_{FORMAT}")

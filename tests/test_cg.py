@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from systems import Counted, distance, exact, gram, jacobi, laplacian, noise, residual, spd, varied
 
 import scipy_probsolve as ps
+from scipy_probsolve._krylov import checkpoints
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -82,6 +83,30 @@ def test_memory_is_bounded(backend, convert):
         tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
     assert max(peaks) < 60 * b.nbytes
+
+
+@pytest.mark.parametrize(("columns", "maxiter"), [(1, 20_000), (60, None)])
+def test_a_small_dense_matrix_needs_little_memory(columns, maxiter):
+    A = spd(290, condition=1e9 if maxiter else 1e5)
+    tracemalloc.start()
+    _, _, posterior = ps.cg(A, noise((290, columns)), maxiter=maxiter)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert posterior.iterations * columns >= 20_000
+    assert peak < 40 * A.nbytes
+    S, Y = posterior.observations
+    assert distance(A @ S, Y) < 1e-6
+
+
+@pytest.mark.parametrize(("columns", "steps"), [((), 40), ((2,), 20)])
+def test_keeping_all_is_refused_at_the_limit(monkeypatch, columns, steps):
+    A, b = laplacian(30, 30), noise((900, *columns))
+    monkeypatch.setattr(checkpoints, "DENSE_LIMIT_BYTES", 80 * 900 * 8)
+    posterior = ps.cg(A, b, memory="all", maxiter=steps)[2]
+    for request in (lambda: ps.cg(A, b, memory="all"), posterior.resume):
+        with pytest.raises(ValueError, match=f"memory={steps}"):
+            request()
+    assert ps.cg(A, b, memory=1000)[1] == 0
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])

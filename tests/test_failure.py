@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hilbert
 from systems import Counted, distance, exact, gram, laplacian, noise, residual, tridiagonal, varied
@@ -65,6 +67,54 @@ def test_success_means_that_the_true_residual_passes(form, solver, rtol):
     x, info, _ = solver(operator := form(A), b, rtol=rtol)
     assert (info == 0) == (residual(operator, x, b) <= rtol)
     assert np.all(np.isfinite(x))
+
+
+@settings(max_examples=250)
+@given(
+    st.sampled_from([Counted, np.array, sp.csr_array]),
+    st.sampled_from([None, 0.0, 1e-12, 1e-9, 1e-6, 1e-2]),
+    st.sampled_from([1e-2, 1e-5, 1e-8]),
+    st.sampled_from([(), (2,)]),
+    st.sampled_from([None, sp.csr_array, Counted]),
+    st.fixed_dictionaries(
+        {}, optional={"memory": st.sampled_from([0, 40, "all"]), "lookahead": st.just(3), "maxiter": st.integers(0, 40)}
+    ),
+    st.sampled_from([None, 0.0, 1.0, 1e6]),
+    st.booleans(),
+    st.integers(0, 3),
+)
+def test_no_combination_of_options_succeeds_falsely(form, change, rtol, columns, M, options, start, resumed, seed):
+    """`change` is how far the matrix of a prior is from A, and `start` how far x0 is from that prior's solution."""
+    points = np.linspace(0, 1, 310)
+    A, b = np.exp(-10 * (points - points[:, None]) ** 2) + 1e-4 * np.eye(310), noise((310, *columns), seed)
+    M = M and M(sp.diags_array(1 + points))
+    earlier, _, prior = ps.cg(form(A), b, M=M, rtol=rtol)
+    A = A + np.diag((change or 0) * np.random.default_rng(seed).random(310))
+    x0, operator = None if start is None else earlier + start, form(A)
+    x, info, posterior = ps.cg(operator, b, x0, M=M, rtol=rtol, prior=None if change is None else prior, **options)
+    if resumed:
+        x, info, posterior = posterior.resume()
+    norms = np.linalg.norm(b - A @ x, axis=0)
+    rounding = 2e-16 * np.linalg.norm(abs(A) @ abs(x), axis=0)
+    assert np.all(abs(posterior.residual_norms[-1] - norms) <= 1e-9 * norms + rounding)
+    assert info or np.all(norms <= rtol * np.linalg.norm(b, axis=0) + rounding)
+    assert info == 0 or "maxiter" in options or rtol == 1e-8
+    assert_array_equal(posterior.x.mean, x)
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("M", [None, np.eye(300, dtype="f") + np.float32(1e-3)])
+def test_rounding_is_no_proof_of_indefiniteness(seed, M):
+    rng = np.random.default_rng(seed)
+    F = rng.standard_normal((300, 40))
+    A, sides = (F @ F.T + np.eye(300)).astype("f"), rng.standard_normal((300, 4)).astype("f")
+    assert np.all(np.isfinite(ps.cg(A, sides, M=M)[2].x.std))
+
+
+def test_only_a_plain_change_of_sign_shows_an_indefinite_preconditioner():
+    """The last ρ is all that is left of the second entry of b, which M gives the weight `weight`."""
+    for weight, doubt in [(-1e-18, ""), (-1e-3, "M is not positive definite")]:
+        assert ps.cg(np.eye(2), [1.0, 1e-9], M=np.diag([1.0, weight]))[2].doubt == doubt
 
 
 def test_drift_is_repaired_by_a_restart(backend):

@@ -1,11 +1,20 @@
 """Saved and pickled posteriors."""
 
+import contextlib
+import io
+import json
+import os
 import pickle
+import tracemalloc
+import warnings
+import zipfile
 
 import numpy as np
 import pytest
 import scipy.sparse.linalg as sla
-from numpy.testing import assert_allclose, assert_array_equal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from saved import CASES, DATA, EYE, A, B, learnt, stored
 from systems import distance, exact, gram, jacobi, noise, residual, spd, tridiagonal
 
@@ -116,6 +125,116 @@ def test_bad_files_get_a_clear_error(tmp_path):
         write()
         with pytest.raises(ValueError, match=why):
             ps.Posterior.load(path)
+
+
+def saved_bytes(name):
+    solver, matrix, b, options = SOLVES[name]()
+    file = io.BytesIO()
+    solver(matrix, b, maxiter=6, **options)[2].save(file)
+    return file.getvalue()
+
+
+def packed(contents):
+    file = io.BytesIO()
+    np.savez(file, **contents)
+    file.seek(0)
+    return file
+
+
+FILES = {name: lambda name=name: saved_bytes(name) for name in SOLVES} | {
+    f"format 1 {name}": (DATA / "format_1" / f"{name}.npz").read_bytes for name in ("reused", "every_step", "on_x")
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_array_of_the_wrong_shape_or_type_is_refused(name):
+    contents = dict(np.load(io.BytesIO(FILES[name]())))
+    for key, array in contents.items():
+        if not key.startswith("array_") or not array.size:
+            continue
+        damaged = [array[..., :-1], np.stack([array, array]), array.astype(str)]
+        if "format" in name or SOLVES[name]()[0] is ps.cg:  # the parts of a caller's prior may have any dtype
+            damaged += [] if name.endswith("on_x") else [array.real.astype(np.float16), np.ones(array.shape, int)]
+        for wrong in damaged:
+            with pytest.raises(ValueError, match="damaged"):
+                ps.Posterior.load(packed(contents | {key: wrong}))
+
+
+def leaves(node, path=()):
+    if not isinstance(node, dict | list) or not node:
+        return [path]
+    keys = node if isinstance(node, dict) else range(len(node))
+    return [path, *(leaf for key in keys for leaf in leaves(node[key], (*path, key)))]
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(list(FILES)), st.data(), st.sampled_from([None, -1, 0, 10**30, 2.5, "x", [], {}, {"array": 0}]))
+def test_a_changed_entry_is_refused_or_harmless(compiled, name, data, value):
+    contents = dict(np.load(io.BytesIO(FILES[name]())))
+    tree = node = json.loads(contents["scipy_probsolve"].tobytes())
+    *parents, last = data.draw(st.sampled_from(leaves(tree)[1:]))
+    for key in parents:
+        node = node[key]
+    node[last] = value
+    contents["scipy_probsolve"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        posterior = ps.Posterior.load(packed(contents), gram(300) if name == "block" else A)
+        assert posterior.observations[0].shape[0] == len(posterior.resume(maxiter=2)[0])
+
+
+def test_a_flipped_bit_is_refused_or_changes_nothing():
+    whole = saved_bytes("preconditioned")
+    expected, refused = stored(ps.Posterior.load(io.BytesIO(whole))), 0
+    for bit in range(0, 8 * len(whole), 41):
+        damaged = bytearray(whole)
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            posterior = ps.Posterior.load(io.BytesIO(damaged))
+        except ValueError:
+            refused += 1
+        else:
+            assert_equal(stored(posterior), expected)
+    assert refused > 0.7 * 8 * len(whole) / 41
+
+
+def test_huge_declarations_and_deep_trees_are_refused_at_once():
+    contents = dict(np.load(io.BytesIO(saved_bytes("plain"))))
+    huge, inflated = packed({key: value for key, value in contents.items() if key != "array_0"}), io.BytesIO()
+    with zipfile.ZipFile(huge, "a") as archive, archive.open("array_0.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": (10**12,)})
+    np.savez_compressed(inflated, **contents | {"array_0": np.zeros(10**7)})
+    deep = packed(contents | {"scipy_probsolve": np.frombuffer(b"[" * 10**5 + b"]" * 10**5, np.uint8)})
+    tracemalloc.start()
+    for file in (huge, inflated, deep):
+        file.seek(0)
+        with pytest.raises(ValueError, match="damaged"):
+            ps.Posterior.load(file)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+def test_files_may_be_open_already(tmp_path):
+    posterior = ps.cg(A, B)[2]
+    with open(tmp_path / "posterior", "wb") as file:
+        posterior.save(file)
+    with open(tmp_path / "posterior", "rb") as file:
+        assert_equal(stored(ps.Posterior.load(file)), stored(posterior))
+    for request in (posterior.save, ps.Posterior.load):
+        with pytest.raises(TypeError, match="binary mode"):
+            request(io.StringIO())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="no modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_keeps_permissions_and_links(tmp_path, mode):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.touch()
+    target.chmod(mode)
+    link.symlink_to(target)
+    ps.cg(A, B)[2].save(link)
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, mode)
+    assert ps.Posterior.load(target).info == 0
 
 
 FORMATS = sorted(folder.name for folder in DATA.iterdir())

@@ -51,10 +51,12 @@ class Backend:
 
     def precondition(self) -> complex:
         """Set z = M r and return rᴴz. The same reduction completes rᴴr."""
-        r = self.r
-        square = self.dot(r, r) if self.square is None else self.square
-        z = self.z = self.system.precondition(r)
-        rho = square if z is r else self.dot(r, z)
+        r = z = self.r
+        rho = square = self.dot(r, r) if self.square is None else self.square
+        if self.system.M is not None:
+            z = self.system.precondition(r)
+            rho = self.dot(r, z)
+        self.z = z
         self.square, rho = (square, rho) if self.sums_are_whole else self.total(square, rho)
         return rho * self.gain
 

@@ -62,7 +62,7 @@ class Cost(NamedTuple):
             return steps > STEPS_THAT_REPAY_A_SYMMETRY_CHECK and self.entries > SMALLEST_CHECKED_ON_A_GPU
         if self.storage == "dense":
             return steps > STEPS_THAT_REPAY_A_SYMMETRY_CHECK and self.rows >= SMALLEST_CHECKED_DENSE
-        return steps >= STEPS_THAT_REPAY_CONVERSION + ENTRIES_THAT_REPAY_CONVERSION / (self.entries + 2 * self.rows)
+        return steps >= STEPS_THAT_REPAY_CONVERSION + ENTRIES_THAT_REPAY_CONVERSION / (self.entries + 2 * self.rows + 1)
 
     @property
     def has_room_for_a_second_copy(self) -> bool:

@@ -10,7 +10,8 @@ from .._arrays import Array, conj, limits, namespace, numpy_dtype, on_device_of,
 
 # OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
 BLAS_CHUNK = 8192
-SAFE_SQUARE = 1e-25  # in a larger sum of squares, terms that underflow in single precision do not count
+# In a larger sum of squares, the terms that underflow do not count.
+SAFE_IN_SINGLE, SAFE_IN_DOUBLE = 1e-25, 1e-280
 
 
 def local_dot(u: Array, v: Array) -> Array:
@@ -98,7 +99,7 @@ class Space:
     def norm(self, v: Array) -> float:
         """Return the 2-norm, also where its square would overflow or underflow."""
         square = self.total(local_dot(v, v))[0].real
-        if SAFE_SQUARE < square < math.inf:
+        if square < math.inf and (square > SAFE_IN_SINGLE or (square > SAFE_IN_DOUBLE and numpy_dtype(v).char in "dD")):
             return math.sqrt(square)
         xp = namespace(v)
         peak = self.largest(float(xp.max(xp.abs(v))) if v.shape[0] else 0.0)

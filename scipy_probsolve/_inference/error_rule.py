@@ -13,7 +13,7 @@ from .models import estimate_error
 
 # The test is repeated until it passes, which picks the moments when the estimate is too low. Asking for
 # this much at each look leaves about 95% at the stop.
-CONFIDENCE_PER_LOOK = 0.99
+CONFIDENCE_PER_LOOK = 0.995
 FIRST_LOOK = 10  # steps, unless the residual falls under xtol before
 LEAST_FALL = 2  # of the residual so far, so that a standstill has a rate too
 SHARE_OF_FORECAST = 0.6  # before the next look: convergence often speeds up

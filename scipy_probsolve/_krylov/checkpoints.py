@@ -6,7 +6,7 @@ observation of A that is exact to rounding, at the price of two vectors.
 
 import sys
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -58,10 +58,7 @@ def thinned(segments: list[Segment], count: int) -> list[Segment]:
     return segments
 
 
-class Step(NamedTuple):
-    alpha: complex
-    p: Array
-    q: Array
+Step: TypeAlias = tuple[complex, Array, Array]  # α, p and A p
 
 
 class History(NamedTuple):
@@ -113,14 +110,14 @@ class Checkpoints:
                     f'memory="all" has filled its limit of {DENSE_LIMIT_BYTES // 2**30} GiB after {kept - 1} steps. '
                     f"Give the number of pairs that you have room for instead, such as memory={kept - 1}"
                 )
-        self.whole.append(Step(alpha, copy_of(backend.p), copy_of(backend.q)))
+        self.whole.append((alpha, copy_of(backend.p), copy_of(backend.q)))
         self.keeps_whole = kept < self.memory.whole
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _moved(self, steps: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            x = steps * self.unit
-            if self.base is not None:
-                x += self.base
+        x = steps * self.unit
+        if self.base is not None:
+            x += self.base
         return x
 
     def estimate(self) -> Array:

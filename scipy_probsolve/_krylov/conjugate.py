@@ -195,8 +195,9 @@ class ConjugateMethod:
         return self.backend.expect(steps)
 
     def rest(self) -> None:
-        count_work(self.system, self.products - self._counted)
-        self._counted = self.products
+        if self.products > self._counted:
+            count_work(self.system, self.products - self._counted)
+            self._counted = self.products
         self.backend.rest()
 
     def _run(self) -> Lanczos:

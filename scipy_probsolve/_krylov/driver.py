@@ -38,7 +38,8 @@ class Driver:
         self.verifications = 0  # after each that fails, the recursive residual must fall twice as far
         # Nothing needs a look while the residual lies between `aim` and `ceiling`, until the step `next_look`.
         self.aim, self.ceiling, self.next_look = 0.0, math.inf, 0.0
-        self.next_review, self.next_forecast = 0.0, float(forecast.FIRST_FORECAST)
+        may_convert = self.system.cost.conversion_repays(self.limit + self.system.memo.steps)
+        self.next_review, self.next_forecast = 0.0, forecast.FIRST_FORECAST if may_convert else math.inf
 
     @property
     def iterations(self) -> int:

@@ -17,9 +17,9 @@ class Measurement(NamedTuple):
     norm: float
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def measure(system: System, b: Array, x: Array) -> Measurement:
-    with np.errstate(over="ignore", invalid="ignore"):
-        residual = b - system.times(x)
+    residual = b - system.times(x)
     return Measurement(x, residual, system.space.norm(residual))
 
 

@@ -34,6 +34,8 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
     """
     if isinstance(matrix, Operator):
         return matrix
+    if sp.issparse(matrix) and len(matrix.shape) == 2:
+        return Sparse(matrix)
     if is_operator(matrix):
         if len(matrix.shape) != 2:
             raise ValueError(f"expected 2-D {name}, but its shape is {matrix.shape}")
@@ -48,8 +50,6 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
         matrix = np.atleast_2d(array) if array.size == 1 else array
     if len(matrix.shape) != 2:
         raise ValueError(f"expected 2-D {name}, but its shape is {tuple(matrix.shape)}")
-    if sp.issparse(matrix):
-        return Sparse(matrix)
     return Explicit(matrix) if is_dense(matrix) else DeviceSparse(matrix)
 
 

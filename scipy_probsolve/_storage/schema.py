@@ -9,7 +9,7 @@ from .._arrays import all_finite
 from .._backends.space import Space
 from .._inference.findings import Findings, Layout, Settings
 from .._krylov.basis import Pairs
-from .._krylov.checkpoints import History, Memory, Segment, Step
+from .._krylov.checkpoints import History, Memory, Segment
 from .._krylov.conjugate import ConjugateEvidence, Drift
 from .._krylov.deflation import DeflationSpace
 from .._krylov.evidence import Evidence, Inheritance, Outcome
@@ -64,6 +64,10 @@ SHARED: dict[str, Kind] = {
     "residual": VECTOR,
     "M_weight": SIZE,
 }
+STEP = Through(
+    lambda step: SimpleNamespace(alpha=step[0], p=step[1], q=step[2]),
+    Record(lambda alpha, p, q: (alpha, p, q), alpha=NUMBER, p=VECTOR, q=VECTOR),
+)
 HISTORY = Record(
     History,
     memory=Record(
@@ -77,7 +81,7 @@ HISTORY = Record(
         whole=COUNT,
     ),
     segments=Several(Record(Segment, steps=VECTOR, before=VECTOR, after=VECTOR, length=LENGTH)),
-    whole=Several(Record(Step, alpha=NUMBER, p=VECTOR, q=VECTOR)),
+    whole=Several(STEP),
 )
 LANCZOS = Record(
     Lanczos, lambda run: len(run.rhos) - len(run.alphas) in (0, 1), alphas=Several(NUMBER), rhos=Several(NUMBER)

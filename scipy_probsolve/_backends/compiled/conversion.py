@@ -42,7 +42,7 @@ def as_bands(rows: Rows, share: Share) -> Bands | None:
         bands = np.empty((len(offsets), n + (BAND_SHIFT - n) % PAGE), np.float32 if narrow else values.dtype)
         outcome = _fill_bands(rows, offsets, bands, share)
         if outcome == FILLED:
-            return Bands(bands, bands.shape[1], n, tuple(offsets[1:].tolist()))
+            return Bands(bands.ravel(), bands.shape[1], n, tuple(offsets[1:].tolist()))
         del bands
         if outcome == UNKNOWN_DIAGONAL:
             _mark_diagonals(rows.pointers, rows.columns, np.arange(n), used)

@@ -76,7 +76,7 @@ class Slices(NamedTuple):
 class Bands(NamedTuple):
     """The main and upper diagonals of a Hermitian matrix. No indices, and each value serves twice."""
 
-    values: np.ndarray  # one diagonal a row, the main one first
+    values: np.ndarray  # one diagonal after another, the main one first
     stride: int  # from one diagonal to the next
     size: int
     offsets: tuple[int, ...]  # of the upper diagonals; a tuple, so that the loop over it unrolls

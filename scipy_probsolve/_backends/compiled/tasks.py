@@ -6,6 +6,7 @@ A kernel is an `inner` function ``kernel(first, second, scalars, low, high)``. I
 
 from array import array
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numba
@@ -13,7 +14,7 @@ import numpy as np
 from numba import types
 
 from .board import MOST_CHUNKS, TASK_WORDS
-from .caching import Function, compile_callback
+from .caching import Compiled, Function, compile_callback
 from .intrinsics import NumbaType, Pointer
 
 WORK_PER_CHUNK = 24_000  # entries; claiming a chunk then takes under a hundredth of its time
@@ -22,8 +23,19 @@ WINDOW = 128  # rows; every chunk starts at a multiple of it, so that a format m
 _callbacks: dict[object, Any] = {}
 
 
+@Compiled
+def _address(values: np.ndarray) -> int:
+    return values.ctypes.data
+
+
+@cache
+def _addresser(dtype: np.dtype) -> Function:
+    """Python takes five times as long to find an address, which shows in a solve of ten unknowns."""
+    return _address.specialised(np.empty(0, dtype))
+
+
 class Operands:
-    """A named tuple of contiguous arrays, integers and tuples of integers, laid out as a kernel reads it."""
+    """A named tuple of contiguous 1-D arrays, integers and tuples of integers, laid out as a kernel reads it."""
 
     def __init__(self, parts: Any) -> None:
         self.fields, self.parts = type(parts), list(parts)  # holding the arrays keeps their addresses valid
@@ -36,7 +48,7 @@ class Operands:
                 words += part
                 kinds.append(len(part))
             else:
-                words.append(part.ctypes.data)
+                words.append(_addresser(part.dtype)(part))
                 kinds.append(part.dtype)
         self.words, self.kind = array("q", words), tuple(kinds)
         self.address = self.words.buffer_info()[0]
@@ -44,7 +56,7 @@ class Operands:
     def point(self, field: int, vector: np.ndarray) -> None:
         """Put another array of the same type and size in a field that comes before any tuple."""
         if vector is not self.parts[field]:
-            self.parts[field], self.words[field] = vector, vector.ctypes.data
+            self.parts[field], self.words[field] = vector, _addresser(vector.dtype)(vector)
 
     def numba_type(self) -> NumbaType:
         fields = [
