@@ -190,6 +190,22 @@ def test_a_thread_that_does_not_start(monkeypatch, error, A):
             ps.cg(A, b, maxiter=99)
 
 
+def test_an_interrupt_while_numba_loads_leaves_it_whole(fresh_python):
+    code = """
+        import signal
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "numba.core.ir":
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(interrupt)
+        for _ in range(2):
+            try:
+                print(ps.cg(laplacian(700, 700), np.ones(490_000), rtol=0.1)[1])
+            except KeyboardInterrupt:
+                print("interrupted")
+    """
+    assert fresh_python(code).split() == ["interrupted", "0"]
+
+
 def test_a_solve_in_a_thread_that_outlives_the_main_one(fresh_python):
     code = """
         import threading
@@ -279,6 +295,14 @@ def test_it_solves_where_no_cache_can_be_written(fresh_python, package, tmp_path
     for name in ("HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     assert fresh_python(SOLVE) == f"0 {package / '__init__.py'}"
+
+
+def test_fresh_and_cached_code_give_the_same_bits(fresh_python, package):
+    code = """
+        import scipy_probsolve._backends.compiled
+        print(ps.cg(laplacian(130, 150), noise(19500))[0].tolist())
+    """
+    assert fresh_python(code) == fresh_python(code)
 
 
 def test_the_cache_is_used_mended_and_never_stale(fresh_python, package):

@@ -50,10 +50,11 @@ def test_a_converged_solve_finds_the_condition_number(name):
     )
 
 
-def test_a_preconditioned_block_stays_within_the_spectrum():
-    A = gram(320)
-    values, eigenvalues = ps.cg(A, noise((320, 3)), M=3 * jacobi(A))[2].ritz_values, la.eigvalsh(3 * A / A[0, 0])
-    assert eigenvalues[0] <= values[0] < values[-1] <= eigenvalues[-1]
+def test_without_a_lanczos_matrix_those_of_m_a_are_refused():
+    A, B = gram(320), noise((320, 3))
+    for posterior in (ps.cg(A, B, M=jacobi(A))[2], ps.problinsolve(A, B[:, 0], M=jacobi(A), policy="unit")[2]):
+        with pytest.raises(NotImplementedError, match="one right-hand side"):
+            _ = posterior.condition_number
 
 
 def test_with_nothing_seen_or_an_indefinite_matrix():

@@ -1,6 +1,7 @@
 """Saved and pickled posteriors."""
 
 import contextlib
+import gzip
 import io
 import json
 import os
@@ -214,12 +215,15 @@ def test_huge_declarations_and_deep_trees_are_refused_at_once():
     assert peak < 10**7
 
 
-def test_files_may_be_open_already(tmp_path):
+@pytest.mark.parametrize(("opener", "mode"), [(open, "wb"), (open, "ab"), (gzip.open, "wb")])
+def test_files_may_be_open_already(tmp_path, opener, mode):
     posterior = ps.cg(A, B)[2]
-    with open(tmp_path / "posterior", "wb") as file:
+    with opener(tmp_path / "posterior", mode) as file:
         posterior.save(file)
-    with open(tmp_path / "posterior", "rb") as file:
+    with opener(tmp_path / "posterior", "rb") as file:
         assert_equal(stored(ps.Posterior.load(file)), stored(posterior))
+    with pytest.raises(ValueError, match="another posterior"):
+        ps.Posterior.load(io.BytesIO(saved_bytes("plain") + saved_bytes("reused")))
     for request in (posterior.save, ps.Posterior.load):
         with pytest.raises(TypeError, match="binary mode"):
             request(io.StringIO())

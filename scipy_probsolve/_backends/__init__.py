@@ -10,6 +10,7 @@ from .._arrays import Array
 from .base import Backend
 from .blas import BlasBackend
 from .dense import DenseBackend, DenseMatrix
+from .interrupts import uninterrupted
 from .system import System
 
 _COMPILED = f"{__name__}.compiled"
@@ -33,7 +34,8 @@ def choose_backend(system: System, like: Array, step_limit: float, columns: int 
 
 @cache
 def _compiled_backends() -> Callable[[System], Callable[[], Backend]]:
-    from .compiled.backend import compiled_backends
+    with uninterrupted():
+        from .compiled.backend import compiled_backends
 
     return compiled_backends
 

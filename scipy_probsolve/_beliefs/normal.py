@@ -193,7 +193,8 @@ class Normal:
         Parameters
         ----------
         W : array, sparse matrix or operator
-            A linear map of the flattened vector. A 1-D array gives a belief over a scalar.
+            A linear map of the flattened vector. A 1-D array gives a belief over a scalar. In the belief
+            over several right-hand sides, W maps each column.
 
         Returns
         -------

@@ -15,25 +15,30 @@ MOST_ERROR = 0.01  # in SᴴY = ±I; pairs that miss it by more are not those of
 
 
 def ritz_values(findings: Findings) -> np.ndarray:
-    stepped = [evidence for evidence in findings.columns if evidence.steps]
-    if not stepped or (stepped[0].in_block and not findings.preconditioned):
+    runs = _with_lanczos_runs(findings)
+    if not runs:
         return _rayleigh_ritz(findings)
-    evidence = max(stepped, key=lambda evidence: len(evidence.longest_run.alphas))
-    run = evidence.longest_run
-    values = 1 / run.alpha if evidence.in_block else run.ritz_values()
-    return np.sort(np.concatenate([run.sign * evidence.scaling.eigenvalues(values), _deflated(evidence, findings)]))
+    evidence = max(runs, key=lambda evidence: len(evidence.longest_run.alphas))
+    values = evidence.longest_run.sign * evidence.scaling.eigenvalues(evidence.longest_run.ritz_values())
+    return np.sort(np.concatenate([values, _deflated(evidence, findings)]))
 
 
 def condition_number(findings: Findings) -> float:
     """Return the ratio of the extreme Ritz values. Those of a run take time in proportion to its length."""
     ends: list[float] = []
-    for evidence in findings.columns:
-        if evidence.steps and not evidence.in_block:
-            run = evidence.longest_run
-            seen = np.append(run.ritz_values(range(len(run.alphas))[-1:]), run.smallest)
-            ends += [*evidence.scaling.eigenvalues(seen), *abs(_deflated(evidence, findings))]
+    for evidence in _with_lanczos_runs(findings):
+        run = evidence.longest_run
+        seen = np.append(run.ritz_values(range(len(run.alphas))[-1:]), run.smallest)
+        ends += [*evidence.scaling.eigenvalues(seen), *abs(_deflated(evidence, findings))]
     sizes = np.array(ends) if ends else abs(ritz_values(findings))
     return float(sizes.max() / sizes.min()) if sizes.size else math.nan
+
+
+def _with_lanczos_runs(findings: Findings) -> list[Evidence]:
+    """Return the columns whose steps were those of one Krylov space."""
+    if any(evidence.in_block for evidence in findings.columns):
+        return []
+    return [evidence for evidence in findings.columns if evidence.steps]
 
 
 def _deflated(evidence: Evidence, findings: Findings) -> np.ndarray:
@@ -43,7 +48,11 @@ def _deflated(evidence: Evidence, findings: Findings) -> np.ndarray:
 
 
 def _rayleigh_ritz(findings: Findings) -> np.ndarray:
-    if not findings.columns or (findings.columns[0].lanczos and findings.preconditioned):
+    if findings.preconditioned and any(evidence.outcome.iterations for evidence in findings.columns):
+        raise NotImplementedError(
+            "the Ritz values of M A would take further products with M here; solve for one right-hand side with cg"
+        )
+    if findings.preconditioned or not findings.columns:
         return np.empty(0)
     pairs, error = findings.conjugate_pairs()
     if error > MOST_ERROR:

@@ -98,7 +98,8 @@ class Posterior:
 
         They are the eigenvalues of the Lanczos matrix, one for each step, and all lie within the spectrum. Rounding
         repeats those that have converged. After a restart, or with several right-hand sides, they are those of the
-        longest run. With a prior or a policy of the caller's, they are those of A on the directions observed.
+        longest run. Block conjugate gradients, and the solvers with a prior or a policy of the caller's, have no
+        such matrix. They give the Ritz values on all directions observed, and with an M raise ``NotImplementedError``.
         """
         self._require_meaningful()
         return spectrum.ritz_values(self._findings)

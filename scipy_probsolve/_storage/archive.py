@@ -38,7 +38,9 @@ def write(file: File, version: int, tree: Json, arrays: Sequence[Array]) -> None
         with _replacing(Path(file)) as stream:
             np.savez(stream, **contents)
     else:
-        np.savez(_binary(file, "write"), **contents)
+        stream = io.BytesIO()  # zipfile would seek, which a file that appends or compresses cannot
+        np.savez(stream, **contents)
+        _binary(file, "write").write(stream.getbuffer())
 
 
 @contextlib.contextmanager
@@ -85,6 +87,8 @@ def read(stream: BinaryIO) -> tuple[int, Json, list[np.ndarray]]:
         names = set(archive.namelist())
         if f"{HEADER}.npy" not in names:
             raise ValueError("it is an archive of other arrays")
+        if min(member.header_offset for member in archive.infolist()):
+            raise ValueError("other data, perhaps another posterior, comes before it")
         if sum(max(member.file_size, member.compress_size) for member in archive.infolist()) > MOST_INFLATION * size:
             raise ValueError("it declares far more data than it holds")
         version, tree = _array(archive, "format_version").item(), json.loads(_array(archive, HEADER).tobytes())

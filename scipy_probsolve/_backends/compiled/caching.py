@@ -17,12 +17,16 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from ..interrupts import uninterrupted
+
 Function: TypeAlias = Callable[..., Any]
 Result = TypeVar("Result")
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 OPTIONS: Any = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
-inner = register_jitable(**OPTIONS)  # marks a function that only compiled code calls
+# A call that is not inlined would reach other machine code in the process that compiles than in one that loads it.
+INLINED: Any = {**OPTIONS, "forceinline": True}
+inner = register_jitable(**INLINED)  # marks a function that only compiled code calls
 
 
 @cache
@@ -39,6 +43,7 @@ def _renamed(function: Function, origin: Function, signature: object) -> Functio
     return copy
 
 
+@uninterrupted()
 def _through_cache(function: FunctionType, build: Callable[[bool], Result]) -> Result:
     try:
         return build(True)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from .caching import OPTIONS, Function
+from .caching import INLINED, Function
 from .intrinsics import LANES, NumbaType, Pointer, Scalar, lane_sums, narrowed
 from .tasks import WINDOW
 
@@ -22,12 +22,12 @@ def finish(target: Any, row: int, value: Scalar) -> Scalar:
     raise NotImplementedError("only compiled code calls this")
 
 
-@overload(multiply, jit_options=OPTIONS, strict=False)
+@overload(multiply, jit_options=INLINED, strict=False)
 def _own_multiply(matrix: NumbaType, x: NumbaType, target: NumbaType, low: NumbaType, high: NumbaType) -> Function:
     return matrix.instance_class.multiply
 
 
-@overload(finish, jit_options=OPTIONS, strict=False)
+@overload(finish, jit_options=INLINED, strict=False)
 def _own_finish(target: NumbaType, row: NumbaType, value: NumbaType) -> Function:
     return target.instance_class.finish
 
