@@ -1,19 +1,23 @@
 """Testing the error bars on your own operator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ._arrays import Array, Seed, floating
 from ._beliefs.normal import standard_noise
-from ._operators import MatrixLike, as_operator
+from ._operators import MatrixLike, Operator, as_operator
 from ._solvers.cg import cg
 from ._solvers.options import count
 from ._solvers.posterior import Result
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+REFERENCE_MARGIN = 10  # an error must be this many times that of the reference solution to be measured by it
+REFERENCE_STEPS = 100  # for each unknown: an ill-conditioned system needs far more than a solve's usual limit
+
+Case: TypeAlias = tuple[np.ndarray, np.ndarray, float]  # b, its solution, and how wrong that may be
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Calibration:
         For each confidence from 0.1 to 0.99, the share of the entries of x that their intervals held.
     log_ratios : dict
         For ``"l2"`` and ``"energy"``, an array with log10(estimated error / true error) of each solve.
+    half_widths : array
+        For each solve, the half-width of its 95% intervals over its true error, both as 2-norms.
 
     Examples
     --------
@@ -36,6 +42,7 @@ class Calibration:
 
     coverage: dict[float, float]
     log_ratios: dict[str, np.ndarray]
+    half_widths: np.ndarray
 
     def mean(self, norm: str = "l2") -> float:
         """Return the mean of the log ratios: 0 is unbiased, and −1 is ten times too confident."""
@@ -48,6 +55,7 @@ class Calibration:
     def __repr__(self) -> str:
         lines = [f"<Calibration over {len(self.log_ratios['l2'])} solves"]
         lines += [f"  {level:.0%} intervals cover {self.coverage[level]:.0%} of entries" for level in (0.5, 0.95)]
+        lines += [f"  95% intervals reach {np.median(self.half_widths):.2g} times as far as the error"]
         lines += [
             f"  log10(estimated / true {norm} error): mean {self.mean(norm):+.2f}, spread {self.spread(norm):.2f}"
             for norm in self.log_ratios
@@ -57,6 +65,7 @@ class Calibration:
 
 def check_calibration(
     A: MatrixLike,
+    b: Array = None,
     *,
     solver: Callable[..., Result] = cg,
     solutions: Array = None,
@@ -70,13 +79,15 @@ def check_calibration(
     ----------
     A : array, sparse matrix or operator, shape (N, N)
         Your matrix.
+    b : array, shape (N,) or (N, k), optional
+        Your right-hand side, or k of them. Each is also solved to the limit of double precision, for comparison.
     solver : callable, optional
         `cg`, `problinsolve` or `bayescg`.
     solutions : array, shape (trials, N), optional
-        Solutions like those that you expect. By default half are white noise, which is the hardest case, and half
-        are smooth: what a solve makes of a noisy right-hand side.
+        In place of `b`, solutions like those that you expect. By default half are white noise, which is the
+        hardest case, and half are smooth: what a solve makes of a noisy right-hand side.
     trials : int, optional
-        How many solutions to make, if none are given.
+        How many solutions to make, if neither they nor `b` are given.
     rng : numpy.random.Generator or seed, optional
         The source of randomness.
     **options
@@ -95,29 +106,56 @@ def check_calibration(
       50% intervals cover ...
     """
     operator = as_operator(A, "A")
-    n, dtype = operator._require_square("check_calibration"), floating(operator.dtype)
+    operator._require_square("check_calibration")
+    same_system: dict[str, Any] = {name: options[name] for name in ("M", "nullspace") if name in options}
+    if b is not None and solutions is not None:
+        raise ValueError("give b or solutions, not both")
+    if b is None:
+        cases = _known_solutions(operator, solutions, count(trials, "trials"), rng, same_system)
+    else:
+        sides = np.asarray(b)
+        cases = (_solved(A, side, same_system) for side in (sides.T if sides.ndim == 2 else [sides]))
+
+    covered, ratios, half_widths = [], [], []
+    for side, solution, blur in cases:
+        x, _, posterior = solver(A, side, **options)
+        error = solution - x
+        size = float(abs(error).max(initial=0))
+        error = error / (size or 1.0)
+        norms = size * np.linalg.norm(error), size * np.sqrt(abs(np.vdot(error, operator @ error)))
+        if norms[0] > REFERENCE_MARGIN * blur:
+            covered.append([_covered(solution, *posterior.x.interval(level)) for level in LEVELS])
+            ratios.append(np.log10(np.divide([posterior.error("l2"), posterior.error("energy")], norms)))
+            low, high = posterior.x.interval(0.95)
+            half_widths.append(np.linalg.norm((high - low) / norms[0]) / 2)
+    if not ratios:
+        raise ValueError("no solve left an error large enough to measure; use more trials, or stop the solves sooner")
+    l2, energy = np.transpose(ratios)
+    coverage = dict(zip(LEVELS, np.mean(covered, axis=0).tolist(), strict=True))
+    return Calibration(coverage, {"l2": l2, "energy": energy}, np.array(half_widths))
+
+
+def _known_solutions(
+    A: Operator, solutions: Array, trials: int, rng: Seed, same_system: dict[str, Any]
+) -> Iterator[Case]:
+    n = A.shape[0]
     if solutions is None:
         rng = np.random.default_rng(rng)
-        noises = (standard_noise((n,), dtype, rng) for _ in range(count(trials, "trials")))
-        smoothing = {name: options[name] for name in ("M",) if name in options}
-        solutions = (v if i % 2 else cg(A, v, rtol=1e-3, **smoothing)[0] for i, v in enumerate(noises))
+        noises = (standard_noise((n,), floating(A.dtype), rng) for _ in range(trials))
+        solutions = (v if i % 2 else cg(A, v, rtol=1e-3, **same_system)[0] for i, v in enumerate(noises))
     elif np.ndim(solutions) != 2 or np.shape(solutions)[1] != n:
         raise ValueError(f"solutions must have shape (trials, {n}), not {np.shape(solutions)}")
-
-    covered, ratios = [], []
     for solution in map(np.asarray, solutions):
-        x, _, posterior = solver(A, np.array(operator @ solution), **options)
-        error = solution - x
-        covered.append([_covered(solution, *posterior.x.interval(level)) for level in LEVELS])
-        size = float(abs(error).max(initial=0))
-        if size:  # an exact x has no ratio
-            error = error / size
-            norms = size * np.linalg.norm(error), size * np.sqrt(abs(np.vdot(error, operator @ error)))
-            ratios.append(np.log10(np.divide([posterior.error("l2"), posterior.error("energy")], norms)))
-    if not ratios:
-        raise ValueError("no solve left an error to compare with; use more trials, or stop the solves sooner")
-    l2, energy = np.transpose(ratios)
-    return Calibration(dict(zip(LEVELS, np.mean(covered, axis=0).tolist(), strict=True)), {"l2": l2, "energy": energy})
+        side = np.array(A @ solution)
+        # With a null space, the solver is after another solution: the one of least norm.
+        yield (side, solution, 0.0) if same_system.get("nullspace") is None else _solved(A, side, same_system)
+
+
+def _solved(A: MatrixLike, b: np.ndarray, same_system: dict[str, Any]) -> Case:
+    """No estimate of the error may end this solve, since those are what is being tested."""
+    precise = b.astype(np.result_type(b.dtype, float))
+    x, _, posterior = cg(A, precise, rtol=0, maxiter=REFERENCE_STEPS * max(len(b), 1), **same_system)
+    return b, x, float(posterior.error())
 
 
 def _covered(truth: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:

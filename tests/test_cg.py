@@ -40,7 +40,7 @@ def test_any_definite_system_is_solved(n, condition, dtype, digits, seed):
 
 
 @pytest.mark.parametrize("x0", [None, np.zeros(400)])
-@pytest.mark.parametrize("options", [{}, {"maxiter": 7}, {"xtol": 1e-4}, {"maxiter": 0}])
+@pytest.mark.parametrize("options", [{}, {"maxiter": 7}, {"xtol": 1e-4, "lookahead": 0}, {"maxiter": 0}])
 def test_k_steps_cost_k_plus_one_products(backend, x0, options):
     A = Counted(laplacian(20, 20))
     _, _, posterior = ps.cg(A, noise(400), x0, **options)
@@ -48,12 +48,12 @@ def test_k_steps_cost_k_plus_one_products(backend, x0, options):
     assert A.products == posterior.matvecs <= posterior.iterations + 1
 
 
-def test_a_costly_preconditioner_is_applied_no_more_than_by_scipy_in_a_short_solve(backend):
+def test_without_lookahead_a_costly_preconditioner_is_applied_once_more_than_by_scipy(backend):
     A = laplacian(12, 12)
     M = Counted(np.linalg.inv(A.toarray() + 0.1 * np.eye(144)))
-    _, info, posterior = ps.cg(A, noise(144), M=M)
+    _, info, posterior = ps.cg(A, noise(144), M=M, lookahead=0)
     assert info == 0
-    assert M.products == posterior.iterations
+    assert M.products == posterior.iterations + 1
 
 
 @pytest.mark.parametrize("memory", [0, 1, 3, 20, 1000, "all", None])
@@ -126,7 +126,7 @@ def test_a_dense_matrix_needs_fewer_steps(layout, dtype, memory):
 def test_one_triangle_is_read_only_if_every_entry_is_symmetric(entry):
     A, b = gram(500, nugget=1.0), noise(500)
     A[entry] += 1e-4
-    x, info, posterior = ps.cg(A, b, rtol=1e-11)
+    x, info, posterior = ps.cg(A, b, rtol=1e-11, lookahead=0)
     assert info == 0
     assert posterior.matvecs == posterior.iterations + 1  # the wrong matrix would have forced a restart
 

@@ -66,7 +66,8 @@ def test_calibration(family):
     A, options = FAMILIES[family]()
     reports = [ps.check_calibration(A, trials=8, rng=0, rtol=rtol, **options) for rtol in (1e-3, 1e-4, 1e-5)]
     assert np.mean([report.coverage[0.95] for report in reports]) > 0.9
-    assert 0.25 < np.mean([report.coverage[0.5] for report in reports]) < 0.8
+    assert np.mean([report.coverage[0.5] for report in reports]) > 0.25
+    assert np.median([report.half_widths for report in reports]) < 8
     assert np.mean([abs(report.log_ratios["energy"]) < np.log10(3) for report in reports]) > 0.85
     assert np.mean([abs(report.log_ratios["l2"]) < np.log10(3) for report in reports]) > 0.6
 
@@ -164,8 +165,8 @@ def test_lookahead_sharpens_the_posterior_and_keeps_x(form):
         x, _, posterior = ps.cg(form(GRID), GRID @ SIDE, maxiter=20, lookahead=lookahead)
         assert (posterior.iterations, posterior.matvecs) == (20, 21 + lookahead)
         assert_array_equal(x, ps.cg(form(GRID), GRID @ SIDE, maxiter=20)[0])
-        low, high = posterior.x.interval(0.95)
-        misses.append([abs(np.log(posterior.error("energy") / energy(GRID, x - SIDE))), np.linalg.norm(high - low)])
+        ratios = posterior.error("energy") / energy(GRID, x - SIDE), posterior.error() / np.linalg.norm(x - SIDE)
+        misses.append([*abs(np.log(ratios)), 1 / posterior.x.dof])
         assert coverage(posterior.x, SIDE) > 0.95
     assert np.all(np.less(misses[1], misses[0]))
 

@@ -57,8 +57,8 @@ def test_time_stepping_gains_on_a_sparse_matrix_too(backend, rtol):
     inverse = ps.InverseOperator(A, rtol=rtol)
     for step in range(40):
         u = inverse @ (u + np.exp(-((np.linspace(-3, 3, 900) - step / 100) ** 2)))
-        products.append(inverse.posterior.matvecs)
-    assert max(products[-10:]) < products[0] / 4
+        products.append((inverse.posterior.iterations, inverse.posterior.matvecs))
+    assert np.all(np.max(products[-10:], axis=0) < np.divide(products[0], (4, 2)))
 
 
 @given(

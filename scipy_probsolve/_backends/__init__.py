@@ -7,8 +7,10 @@ from functools import cache, partial
 from array_api_compat import is_cupy_array
 
 from .._arrays import Array
+from .._operators.normal_equations import NormalEquations
 from .base import Backend
 from .blas import BlasBackend
+from .data_space import DataSpaceBackend
 from .dense import DenseBackend, DenseMatrix
 from .interrupts import uninterrupted
 from .system import System
@@ -19,6 +21,8 @@ _uncompiled_work = 0.0  # that this process has done so far
 
 def choose_backend(system: System, like: Array, step_limit: float, columns: int = 1) -> Callable[[], Backend]:
     """Return a maker of backends, one for each right-hand side of a solve."""
+    if isinstance(system.A, NormalEquations):
+        return partial(DataSpaceBackend, system)
     if not system.on_host:
         if is_cupy_array(like):
             from .cuda import CudaBackend

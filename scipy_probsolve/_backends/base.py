@@ -77,4 +77,10 @@ class Backend:
         self.r -= self.q * alpha
         self.square = self.dot(self.r, self.r)
 
+    def shift(self, step: Array, product: Array) -> None:
+        """Take a step off the recurrence, given its product with A."""
+        self.s += step
+        self.r -= product
+        self.square = self.dot(self.r, self.r)
+
     dot = staticmethod(local_dot)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from .._arrays import Array, conj, limits, namespace, numpy_dtype, on_device_of, power_of_two, to_host
+from .._arrays import Array, conj, copy_of, limits, namespace, numpy_dtype, on_device_of, power_of_two, to_host
 
 # OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
 BLAS_CHUNK = 8192
@@ -33,8 +33,9 @@ class Space:
     distributed = False
     rank, processes = 0, 1
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], null: Sequence[Array] = ()) -> None:
         self.shape = shape
+        self.null = null  # orthonormal vectors that span the null space of A; the solve keeps out of it
         self.size = math.prod(shape)
         self.offset = 0  # of this process's first entry
 
@@ -68,6 +69,15 @@ class Space:
 
     def dot(self, u: Array, v: Array) -> complex:
         return self.total(local_dot(u, v))[0]
+
+    def projected(self, v: Array, in_place: bool = False) -> Array:
+        """Return v without its part in the null space."""
+        if not self.null:
+            return v
+        v = v if in_place else copy_of(v)
+        for null, overlap in zip(self.null, self.total(*[local_dot(null, v) for null in self.null]), strict=True):
+            v -= null * overlap
+        return v
 
     def inner(self, left: Array, right: Array) -> Array:
         """Return this process's share of the inner products of the rows of `left` with a vector, or with rows."""

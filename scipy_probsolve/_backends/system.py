@@ -2,14 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._arrays import Array, cast, is_complex
-from .._operators import Diagonal, MatrixLike, Operator
+from .._arrays import Array, cast, copy_of, is_complex, namespace, numpy_dtype, power_of_two
+from .._operators import Diagonal, MatrixLike, Operator, Stored
 from .costs import Cost
 from .space import Space
+
+# Whether there is an M, and whether the caller gave it or the solver made its own.
+Metric: TypeAlias = Literal["none", "given", "own"]
+
+UNEVEN = 30  # the ratio of diagonal entries from which the small rows can hide behind the large ones in a residual
 
 
 @dataclass(slots=True)
@@ -18,9 +23,26 @@ class Memo:
 
     steps: int = 0
     converted: Any = None  # the form of A that its backend has made, once that repays
+    diagonal: Array = None  # the sizes of A's diagonal entries, once they have been read
 
     def forget(self) -> None:
-        self.steps, self.converted = 0, None
+        self.steps, self.converted, self.diagonal = 0, None, None
+
+
+class OutsideNullSpace(Operator):
+    """P M P, where P removes the part in the null space. M itself may make anything of that part."""
+
+    def __init__(self, M: Operator | None, space: Space, A: Operator) -> None:
+        super().__init__(A.dtype, A.shape, A._like)
+        self.M, self.space = M, space
+
+    def _apply_vector(self, r: Array) -> Array:
+        """It cleans r itself too, since the rounding that gathers in the null space would hold up its norm."""
+        self.space.projected(r, in_place=True)
+        return r if self.M is None else self.space.projected(cast(self.M._apply_vector(r), numpy_dtype(r)))
+
+    def apply(self, X: Array) -> Array:
+        return namespace(X).stack([self._apply_vector(copy_of(X[:, j])) for j in range(X.shape[1])], axis=1)
 
 
 class System:
@@ -36,12 +58,49 @@ class System:
         sources: tuple[MatrixLike, MatrixLike | None],
     ) -> None:
         self.A, self.space, self.dtype, self.on_host = A, space, dtype, on_host
-        self.M, self.M_unit = M, M_unit  # the caller's M times this power of two
+        self.given_M, self.M_unit = M, M_unit  # the caller's M times this power of two
+        self.M = M = OutsideNullSpace(M, space, A) if space.null else M
         self.M_diagonal = M_diagonal  # of an explicit M, up to scale; None otherwise
         self.diagonal_M: Array = M.values if isinstance(M, Diagonal) else None  # where that is all of M
         self.has_cheap_M = M is None or self.diagonal_M is not None
         self.sources = sources  # A and M as the caller gave them
+        self.products = A._products  # that it has taken to set the system up
         self.cost, self.memo = Cost.of(A, space), Memo()
+
+    @property
+    def metric(self) -> Metric:
+        return "none" if self.given_M is None else "own" if self.given_M._is_own else "given"
+
+    def shares_products(self, like: Array) -> bool:
+        """Tell whether several columns gain from one product with all of them."""
+        return self.cost.is_dear and self.A._takes_blocks(like)
+
+    def outside_null_space(self, products: int) -> "System":
+        """Return the same system once its space knows the null space, which took so many products to check."""
+        system = System(
+            self.A, self.given_M, self.M_diagonal, self.M_unit, self.space, self.dtype, self.on_host, self.sources
+        )
+        system.products = self.products + products
+        return system
+
+    def rescaled(self) -> "System | None":
+        """Return the system with Jacobi's preconditioner, if the rows of A are in units that M has not evened out."""
+        A, M, memo = self.A, self.given_M, self.memo
+        if not (isinstance(A, Stored) and A.shape[0] and (M is None or isinstance(M, Diagonal))):
+            return None
+        xp = namespace(diagonal := A.diagonal() if memo.diagonal is None else memo.diagonal)
+        memo.diagonal = sizes = xp.abs(diagonal)
+        seen = sizes if M is None else sizes * xp.abs(M.values)
+        largest, smallest = float(xp.max(seen)), float(xp.min(seen))
+        if not smallest:  # the row of an isolated node
+            smallest = float(xp.min(xp.where(seen > 0, seen, xp.full_like(seen, largest))))
+        if not UNEVEN * smallest < largest < math.inf:
+            return None
+        unit = power_of_two(math.sqrt(float(xp.max(sizes))) * math.sqrt(smallest / largest * float(xp.max(sizes))))
+        jacobi = Diagonal(cast(unit / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf)), self.dtype))
+        system = System(A, jacobi, jacobi.values, unit, self.space, self.dtype, self.on_host, self.sources)
+        system.memo = memo
+        return system
 
     def times(self, v: Array) -> Array:
         """Return A v, which may share memory with v or with the operator's last product."""

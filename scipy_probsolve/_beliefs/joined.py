@@ -104,7 +104,9 @@ class Distributed(Normal):
         samples = []
         for factor in tails.scales(self.dof, int(np.prod(sample_shape(size))), shared) * self.scale:
             deviation = cov.base.root() @ standard_noise(self._mean.shape, dtype, own)
-            deviation += cov.left @ (np.sqrt(cov.weights) * standard_noise(cov.weights.shape, dtype, shared))
+            # The negative weights take the null space out, which the projection does here.
+            deviation += cov.left @ (np.sqrt(cov.weights.clip(0)) * standard_noise(cov.weights.shape, dtype, shared))
+            deviation = self._space.projected(deviation)
             samples.append(
                 self._space.export(self._mean + on_device_of(self._mean, (factor * deviation).astype(dtype)))
             )

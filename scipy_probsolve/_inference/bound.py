@@ -4,25 +4,40 @@ import math
 
 from .._arrays import Array, epsilon
 from .._backends.space import Space
+from .._backends.system import Metric
 from .._krylov.conjugate import ConjugateEvidence
 from .._krylov.evidence import Evidence
-from . import error_size
 
 BLUR_EPS = 16  # of the largest eigenvalue: how far rounding moves those that the iteration sees
 BLURS_TO_DISPROVE = 8  # a Ritz value must lie this many of those under `lambda_min`, lest a right one be refused
 UNMEASURED_GAP = 4  # times the likely gap, where the true residual is not known
+PRODUCT_EPS = 4  # of ‖A‖ ‖x‖ + ‖b‖: the rounding in a true residual. Errors in a sum mostly cancel, so this is ample
+# The measured gap holds that rounding too, which in each entry may cancel it. So it is multiplied by
+# GAP_MARGIN · 10**(CANCELLED_DECADES / N): the chance that all N entries cancel so far is under 10**-CANCELLED_DECADES.
+GAP_MARGIN, CANCELLED_DECADES = 2, 5
 
 
-def energy_bound(evidence: Evidence, space: Space, lambda_min: float, preconditioned: bool) -> float:
+def energy_bound(evidence: Evidence, space: Space, lambda_min: float, metric: Metric) -> float:
+    """Only with the caller's M is `lambda_min` about M A."""
     outcome, eps = evidence.outcome, epsilon(evidence.b)
     if not evidence.b_norm:
         return 0.0
-    if isinstance(evidence, ConjugateEvidence) and evidence.steps:
-        return _gauss_radau_bound(evidence, lambda_min, eps)
-    if not preconditioned:  # each direction shows a Rayleigh quotient
-        for s, y in zip(*map(_rows, evidence.scaled_observations()), strict=True):
-            _require_not_disproved(lambda_min, abs(space.dot(s, y)) / space.dot(s, s).real * (1 + eps**0.5))
-    size = (evidence.M_weight if preconditioned else 1.0) * (outcome.true_norm + outcome.gap + eps * evidence.b_norm)
+    margin = GAP_MARGIN * 10 ** (CANCELLED_DECADES / space.size)
+    furthest = evidence.ahead or evidence
+    if metric != "own" and furthest.steps:
+        assert isinstance(evidence, ConjugateEvidence)
+        return _gauss_radau_bound(evidence, furthest, space, lambda_min, margin, metric == "given")
+    x_norm = space.norm(evidence.x)
+    gain = evidence.b_norm / x_norm if x_norm else 0.0  # about ‖A‖, from below
+    for s, y in zip(*map(_rows, evidence.scaled_observations()), strict=True):
+        if length := space.norm(s):
+            gain = max(gain, space.norm(y) / length)
+            if metric == "none":  # each direction shows a Rayleigh quotient
+                _require_not_disproved(lambda_min, abs(space.dot(s / length, y / length)) * (1 + eps**0.5))
+    # With no gap to show the rounding, a tiny residual may be all of it.
+    gap = outcome.gap if outcome.iterations else min(outcome.true_norm, eps**0.5 * evidence.b_norm)
+    size = outcome.true_norm + margin * gap + PRODUCT_EPS * eps * (evidence.b_norm + gain * x_norm)
+    size *= evidence.M_weight if metric == "given" else 1.0
     return math.inf if math.isnan(size) else size / math.sqrt(lambda_min)
 
 
@@ -30,27 +45,34 @@ def _rows(matrix: Array) -> list[Array]:
     return [matrix[i, :] for i in range(matrix.shape[0])]
 
 
-def _gauss_radau_bound(evidence: ConjugateEvidence, lambda_min: float, eps: float) -> float:
-    outcome, scaling, gap = evidence.outcome, evidence.scaling, evidence.drift.gap_M
-    mu, last, main = scaling.as_seen(lambda_min), evidence.lanczos[-1], evidence.longest_run
+def _gauss_radau_bound(
+    evidence: ConjugateEvidence, furthest: Evidence, space: Space, lambda_min: float, margin: float, has_M: bool
+) -> float:
+    """`furthest` is the run with its look-ahead, whose further steps removed a known part of the error."""
+    outcome, scaling, eps = evidence.outcome, furthest.scaling, epsilon(evidence.b)
+    mu, last, main = scaling.as_seen(lambda_min), furthest.lanczos[-1], furthest.longest_run
     if not last.rhos:
         return math.inf
-    # Block steps are not those of one Krylov space; each still shows a Rayleigh quotient.
-    smallest, largest = (
-        (1 / main.alpha.max(), 1 / main.alpha.min()) if evidence.in_block else (main.smallest, main.upper_bound)
-    )
+    if evidence.in_block:  # its steps are not those of one Krylov space; each still shows a Rayleigh quotient
+        smallest, largest = 1 / main.alpha.max(), 1 / main.alpha.min()
+    else:
+        smallest, largest = main.smallest, main.upper_bound
     blur = BLUR_EPS * eps * largest
     _require_not_disproved(lambda_min, float(scaling.eigenvalues(smallest * (1 + eps**0.5) + BLURS_TO_DISPROVE * blur)))
     squared = last.rho[-1] / mu if evidence.in_block else min(last.smoothed[-1] / mu, last.gauss_radau(mu - blur))
+    squared += furthest.drops()[evidence.steps :].sum() * (1 + eps**0.5)
+
+    # The rest is the error behind the gap, whose size in the norm of M is at most this.
+    gap = margin * evidence.drift.most_M
     if math.isnan(outcome.true_norm):
-        gap = max(gap, UNMEASURED_GAP * error_size.likely_gap(main, eps))
-    # The true residual is computed with rounding too, at least that of b.
-    weight = (
-        math.sqrt(evidence.lanczos[0].rho[0]) * scaling.unit / outcome.start_norm
-        if len(evidence.lanczos) == 1
-        else math.sqrt(scaling.gain)
-    )
-    gap += eps * evidence.b_norm / scaling.unit * weight
+        gap = max(gap, UNMEASURED_GAP * main.likely_gap(eps))
+    elif not evidence.steps:
+        gap = margin * math.sqrt(last.rho[0]) * min(1.0, eps**0.5 * evidence.b_norm / outcome.true_norm)
+    x, b = evidence.x * (1 / scaling.unit), evidence.b * (1 / scaling.unit)
+    length = (
+        math.sqrt(abs(space.dot(x, b)) / mu) if has_M else space.norm(x) / math.sqrt(scaling.as_seen(1.0))
+    )  # in M⁻¹
+    gap += 2 * PRODUCT_EPS * eps * largest * length
     return scaling.unit * (math.sqrt(squared) + gap / math.sqrt(mu))
 
 

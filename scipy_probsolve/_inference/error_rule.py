@@ -7,13 +7,17 @@ from .._backends.space import Space
 from .._beliefs import tails
 from .._beliefs.normal import linear_map
 from .._krylov import forecast
+from .._krylov.driver import Driver
+from .._krylov.evidence import Evidence
 from .._krylov.stopping import Progress
 from .._operators import MatrixLike, Operator
 from .models import estimate_error
+from .scrutiny import scrutinised
 
 # The test is repeated until it passes, which picks the moments when the estimate is too low. Asking for
 # this much at each look leaves about 95% at the stop.
 CONFIDENCE_PER_LOOK = 0.995
+UNCONFIRMED_DOF = 0.8  # a heavier tail is not waited out, since the test that follows will lighten it
 FIRST_LOOK = 10  # steps, unless the residual falls under xtol before
 LEAST_FALL = 2  # of the residual so far, so that a standstill has a rate too
 SHARE_OF_FORECAST = 0.6  # before the next look: convergence often speeds up
@@ -25,8 +29,10 @@ class ErrorRule:
 
     goal, needs_beliefs = "the error tolerance", True
 
-    def __init__(self, xtol: float, quantity: MatrixLike | None, space: Space, like: Array) -> None:
-        self.xtol, self.space = xtol, space
+    def __init__(
+        self, xtol: float, quantity: MatrixLike | None, lookahead: int | None, space: Space, like: Array
+    ) -> None:
+        self.xtol, self.lookahead, self.space = xtol, lookahead, space
         self.W: Operator | None = None
         if quantity is not None:
             if space.distributed:
@@ -41,7 +47,15 @@ class ErrorRule:
     def allowance(self, progress: Progress, norm: float) -> float:
         if len(progress.norms) == 1 and norm > self.xtol * progress.b_norm:
             return 0.0
-        evidence = progress.freeze(copy=False)
+        return norm * self._margin(progress.freeze(copy=False), UNCONFIRMED_DOF if self.lookahead != 0 else 0.0)
+
+    def confirmed(self, driver: Driver) -> Evidence | None:
+        lookahead = self.lookahead if driver.may_spend else 0
+        (evidence,) = scrutinised([driver], [driver.freeze(copy=False)], lookahead, confirming=True)
+        return evidence if self._margin(evidence, 0.0) >= 1 else None
+
+    def _margin(self, evidence: Evidence, least_dof: float) -> float:
+        """Return the tolerance over the error that the evidence cannot rule out."""
         if evidence.indefiniteness():
             return 0.0  # the belief is meaningless, so it can promise nothing
         estimate = estimate_error(evidence, self.space, expect_rounding=False)
@@ -51,7 +65,7 @@ class ErrorRule:
             size, error = self.space.norm(self.W._apply_vector(evidence.x)), estimate.image_size(self.W, self.mean_gain)
         if not error:
             return math.inf
-        return norm * (self.xtol * size / error / tails.half_width(CONFIDENCE_PER_LOOK, estimate.dof))
+        return self.xtol * size / error / tails.half_width(CONFIDENCE_PER_LOOK, max(estimate.dof, least_dof))
 
     def next_review(self, progress: Progress, aim: float) -> tuple[float, float]:
         """Look again after most of the steps that seem to be needed, so that a solve looks only a few times."""

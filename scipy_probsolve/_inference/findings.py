@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import Array, namespace, on_device_of
 from .._backends.space import Space
+from .._backends.system import Metric
 from .._krylov.basis import Pairs
 from .._krylov.evidence import Evidence
 from .._operators import MatrixLike
@@ -47,8 +48,12 @@ class Findings(NamedTuple):
     columns: Sequence[Evidence]
     layout: Layout
     settings: Settings
-    preconditioned: bool
+    metric: Metric
     M_diagonal: Array  # of an explicit M, up to scale; None otherwise
+
+    @property
+    def preconditioned(self) -> bool:
+        return self.metric != "none"
 
     def doubt(self) -> str:
         """Return why the beliefs would be meaningless, if the run has shown that."""

@@ -6,17 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import epsilon
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
 from .._beliefs.normal import Normal
 from .._krylov.conjugate import ConjugateEvidence
 from .._krylov.evidence import Evidence
 from .._krylov.subspace import Model, ProjectionEvidence, SolutionEvidence, SubspaceEvidence
-from .._operators import Diagonal, LowRankUpdate, Operator, Projected
-from .error_size import HEAVIEST_TAIL
+from .._operators import LowRankUpdate, Operator, Projected
 from .estimate import ErrorEstimate
-from .solution import CONSTANT_SHARE, ConjugateEstimate
+from .solution import ROUNDING_TAIL, ShapedEstimate, Size, conjugate_estimate
 
 
 class StatedEstimate(ErrorEstimate):
@@ -48,12 +46,9 @@ def _from_observations(evidence: ProjectionEvidence, space: Space) -> ErrorEstim
         singular = np.linalg.svd(S @ (Y / unit).T, compute_uv=False)
         spread = math.sqrt(max(np.sum((Y / unit) ** 2) * len(S) / np.sum(singular) ** 2 - 1, 0.0))
         per_residual = (10 * n / len(S)) ** min(1.0, 2 * spread) / max(singular[-1], 1e-17 * singular[0]) / unit
-        scale = math.hypot(residual * per_residual, epsilon(S) * space.norm(evidence.x))
-    even = Diagonal(np.full(space.size, (1 - CONSTANT_SHARE) / n, S.dtype))
-    cov = LowRankUpdate(even, np.full(space.size, n**-0.5, S.dtype), weights=[CONSTANT_SHARE])
-    estimate = StatedEstimate(evidence, space, cov, scale, HEAVIEST_TAIL)
-    estimate.energy = math.sqrt(scale) * math.sqrt(residual) if residual else 0.0
-    return estimate
+        scale = residual * per_residual
+    energy = math.sqrt(scale) * math.sqrt(residual) if residual else 0.0
+    return ShapedEstimate(evidence, space, Size(energy, scale, ROUNDING_TAIL))
 
 
 def conditioned_prior(prior: MatrixNormal, model: Model, S: np.ndarray, Y: np.ndarray) -> MatrixNormal:
@@ -81,7 +76,7 @@ def _from_solution_prior(evidence: SolutionEvidence, space: Space, expect_roundi
 
 
 MODELS: dict[type[Evidence], Callable[[Any, Space, bool], ErrorEstimate]] = {
-    ConjugateEvidence: ConjugateEstimate,
+    ConjugateEvidence: conjugate_estimate,
     ProjectionEvidence: _from_matrix_prior,
     SolutionEvidence: _from_solution_prior,
 }

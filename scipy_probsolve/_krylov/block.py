@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,7 @@ from .._backends.system import System
 from .basis import Basis
 from .conjugate import ConjugateMethod
 from .deflation import Deflation, DeflationSpace
-from .driver import Driver
-from .sweeps import SharedProduct
+from .sweeps import SharedProduct, Stepper
 
 DEPENDENT_EPS = 100  # a combination of unit directions whose square is under this many eps is their rounding
 CLEAN_EVERY = 4  # steps; then the step is along the whole basis, which undoes earlier rounding
@@ -20,12 +20,12 @@ CLEAN_EVERY = 4  # steps; then the step is along the whole basis, which undoes e
 class Block:
     """A sweep. When the basis is full, or A proves not to be Hermitian and definite, the columns go on separately."""
 
-    def __init__(self, system: System, methods: Mapping[Driver, ConjugateMethod], basis: Basis) -> None:
+    def __init__(self, system: System, methods: Mapping[Any, ConjugateMethod], basis: Basis) -> None:
         self.system, self.methods, self.basis = system, methods, basis
         self.separately, self.active, self.steps = SharedProduct(system, methods), True, 0
         self.eps = limits(system.dtype).eps
 
-    def __call__(self, drivers: Sequence[Driver]) -> None:
+    def __call__(self, drivers: Sequence[Stepper]) -> None:
         methods = [self.methods[driver] for driver in drivers]
         if self.active and (added := self._extend_basis(methods)):
             return self._step(drivers, methods, added)
@@ -64,7 +64,7 @@ class Block:
         basis.extend(space.combine(T, S), space.combine(T, Y))
         return len(T)
 
-    def _step(self, drivers: Sequence[Driver], methods: Sequence[ConjugateMethod], added: int) -> None:
+    def _step(self, drivers: Sequence[Stepper], methods: Sequence[ConjugateMethod], added: int) -> None:
         basis, space, xp = self.basis, self.system.space, namespace(self.basis.S)
         S, Y, sign = basis.pairs().rows(basis.size - added if self.steps % CLEAN_EVERY else 0, basis.size)
         self.steps += 1

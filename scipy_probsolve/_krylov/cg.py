@@ -45,4 +45,6 @@ def _breakdown(rho: complex, curvature: complex) -> Breakdown:
         return Breakdown("a product with A is not finite")
     if rho == 0:
         return Breakdown("M is singular or not positive definite", finite=True)
-    return Breakdown("A is singular or not positive definite: a direction has no curvature", finite=True)
+    return Breakdown(
+        "a direction has no curvature, so A is indefinite, or singular and in need of nullspace=", finite=True
+    )

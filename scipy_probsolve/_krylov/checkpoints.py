@@ -124,6 +124,15 @@ class Checkpoints:
         self.backend.flush()
         return self._moved(self.backend.s)
 
+    def latest_move(self, steps: int) -> tuple[Array, int]:
+        """Return the sum of the latest steps, back to the checkpoint before the last, and their number."""
+        self.backend.flush()
+        if not self.segments or (
+            len(self.segments) == 1 and steps > self.closed
+        ):  # the first steps are the least typical
+            return self.backend.s, steps - self.closed
+        return self.backend.s + self.segments[-1].steps, steps - self.closed + self.segments[-1].length
+
     def close(self, steps: int) -> None:
         """Make a checkpoint after so many steps."""
         if steps == self.closed:

@@ -10,23 +10,25 @@ from .._backends.base import Backend
 from .._backends.space import Space
 from . import diagnosis
 from .cg import Recurrence
-from .checkpoints import Checkpoints, History, Memory
+from .checkpoints import FEW, Checkpoints, History, Memory, thinned
 from .deflation import Deflation, DeflationSpace
 from .evidence import Evidence, Inheritance, Outcome
 from .lanczos import Lanczos
-from .method import Interruption, Measurement, Misled, is_far_off
+from .method import Exhausted, Measurement, Misled, is_far_off, measure
 from .scaling import Scaling, factor_for_A, factor_for_M, residual_unit
 
 SHORT_SOLVE = 20  # steps; in fewer, one more product with a costly M would show in the time
-NEGLIGIBLE_GAP = 1e-3  # of the residual; a smaller gap is not worth a product with a costly M,
-GAP_ALLOWANCE = 10  # and is given this many times the weight that M gives the residual
+NEGLIGIBLE_GAP = 1e-4  # of the residual; it is not worth finding out where a smaller one lies
 
 
 class Drift(NamedTuple):
     """What the true residual showed beyond the recursive one, when last compared. It is over the run's unit."""
 
     gap_M: float = 0.0  # their distance in the norm of M
-    along_inherited: tuple[float, float] = (0.0, 0.0)  # the energy and the 2-norm of the error along deflated vectors
+    gap_felt: float = 0.0  # the 2-norm of M times their difference, on the rows where the error lies
+    known: tuple[float, float] = (0.0, 0.0)  # the energy and the 2-norm of an error that no coefficient shows
+    white: float = 1.0  # the share of the gap that has no other account in `known`
+    most_M: float = 0.0  # the most that M may make of a gap of this size, in its norm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +36,17 @@ class ConjugateEvidence(Evidence):
     history: History
     direction: Array  # the next one if the last run is turned, and else the last one
     drift: Drift
-    ahead: "ConjugateEvidence | None" = None  # the same run, some steps later
 
     def scaled_observations(self) -> tuple[Array, Array]:
         return self.history.observations(self.deflation, self.b)
 
-    def indefiniteness(self) -> str:
-        return diagnosis.indefiniteness(self.lanczos, self.outcome.norms, self.scaling.unit, epsilon(self.b))
+    def indefiniteness(self, plain: bool = False) -> str:
+        if self.ahead is not None:
+            return self.ahead.indefiniteness(plain)
+        return diagnosis.indefiniteness(self.lanczos, self.outcome.norms, self.scaling.unit, epsilon(self.b), plain)
+
+    def is_conjugate(self, space: Space) -> bool:
+        return diagnosis.are_conjugate(self.history.segments, self.drops(), space)
 
     def asymmetry(self, space: Space) -> str:
         return diagnosis.observed_asymmetry(self.history.segments, self.outcome, space)
@@ -75,17 +81,24 @@ class ConjugateMethod:
         self.is_spoilt = False  # whether a bad basis has made the coefficients worthless
         self.drift = Drift()
 
-    @classmethod
-    def resumed(cls, backend: Backend, past: ConjugateEvidence, columns: int = 1) -> "ConjugateMethod":
-        method = cls(backend, past.b, past.b_norm, past.history.memory, past.deflation, past.inheritance, columns)
-        *method.finished_runs, run = past.lanczos
-        method.products = method._counted = past.outcome.products
-        method.steps, method.drift = past.steps, past.drift
-        method._scale(past.scaling)
-        method.checkpoints = Checkpoints(backend, past.history, past.scaling.unit, past.x, past.residual)
-        backend.load(past.residual, past.direction)
-        method.recurrence = Recurrence(method.deflation or backend, list(run.alphas), list(run.rhos))
-        return method
+    def take_up(self, past: ConjugateEvidence, x: Array) -> None:
+        """Go on from where `past` ended, with its steps added to `x`."""
+        *self.finished_runs, run = past.lanczos
+        self.steps, self.drift, self.is_spoilt = past.steps, past.drift, False
+        self._counted = past.steps
+        self.deflation = past.deflation and Deflation(self.backend, past.deflation, self.memory.reorthogonalised)
+        self._scale(past.scaling)
+        self.checkpoints = Checkpoints(self.backend, past.history, past.scaling.unit, x, past.residual)
+        self.backend.load(past.residual, past.direction)
+        self.recurrence = Recurrence(self.deflation or self.backend, list(run.alphas), list(run.rhos))
+
+    def fork(self, past: Evidence) -> "ConjugateMethod":
+        """Return a method that goes on from `past` beside this one. Its x is the move from there."""
+        assert isinstance(past, ConjugateEvidence)
+        fork = type(self)(self.backend.sibling(), self.b, self.b_norm, FEW, None, self.inheritance)
+        history = History(FEW, tuple(thinned(list(past.history.segments), FEW.segments)))
+        fork.take_up(replace(past, history=history), None)
+        return fork
 
     # Stepping.
 
@@ -102,7 +115,11 @@ class ConjugateMethod:
             recurrence.turn()
         square = self.backend.square.real
         norm = self.count_step(square)
-        if deflation is not None and deflation.misleads(recurrence.alphas, recurrence.rhos, square):
+        if deflation is None:
+            return norm
+        if deflation.spans_all:
+            raise Exhausted(norm)
+        if deflation.misleads(recurrence.alphas, recurrence.rhos, square):
             deflation.drop()
             self.is_spoilt = True
             raise Misled(norm)
@@ -148,17 +165,20 @@ class ConjugateMethod:
 
     # The rest of a `Method`.
 
-    def restart(self, start: Measurement) -> None:
+    def measure(self, x: Array) -> Measurement:
+        self.products += 1
+        return measure(self.system, self.b, x)
+
+    def restart(self, start: Measurement, afresh: bool = False) -> None:
         # What was learnt around a far-off start is all rounding at the size of the solution.
-        if self.steps and not (
-            self.is_spoilt or is_far_off(max(start.norm, self.scaling.unit), self.b_norm, epsilon(self.b))
-        ):
+        if self.steps and not (afresh or is_far_off(max(start.norm, self.scaling.unit), self.b_norm, epsilon(self.b))):
             self.checkpoints.close(self.steps)
             self.finished_runs.append(self._run())
             history = self.checkpoints.freeze(self.steps, None, None)
         else:
             self._scale(Scaling(residual_unit(start.norm, self.system.dtype), self.system.M_unit))
             self.finished_runs, self.is_spoilt, history = [], False, History(self.memory)
+            self.drift = Drift()
         if self.deflation is not None and self.steps:
             self.deflation.retire()  # it needs a residual that is orthogonal to the basis, and this one is not
         residual = start.residual * (1 / self.scaling.unit)
@@ -177,28 +197,44 @@ class ConjugateMethod:
         return zeros_like(self.b)
 
     def compare(self, measured: Measurement) -> float:
-        system, unit = self.system, self.scaling.unit
+        system, space, unit = self.system, self.system.space, self.scaling.unit
         gap = measured.residual * (1 / unit)
-        along_inherited = (0.0, 0.0) if self.deflation is None else self.deflation.error_along_inherited(gap)
+        known = (0.0, 0.0) if self.deflation is None else self.deflation.error_along_inherited(gap)
         gap -= self.backend.r
-        size, weight = system.space.norm(gap), math.sqrt(self.backend.gain)
-        if system.M is not None and size:
-            latest = 0.0 if system.has_cheap_M or not self.recurrence.rhos else system.space.norm(self.backend.r)
-            if size > NEGLIGIBLE_GAP * latest:
-                weight *= system.M_weight(gap, size)
-            else:
-                weight = GAP_ALLOWANCE * math.sqrt(abs(self.recurrence.rhos[-1])) / latest
-        self.drift = Drift(size * weight, along_inherited)
+        size = in_M = most_M = felt = space.norm(gap)
+        if size:
+            gap *= 1 / size
+            weighted = system.precondition(gap)
+            if system.M is not None:
+                in_M, felt = size * math.sqrt(abs(space.dot(gap, weighted))), size * space.norm(weighted)
+                # M may stretch a few directions most, and rounding may have hidden the gap's part along just those.
+                most_M = in_M if system.has_cheap_M or not in_M else felt / in_M * size
+            if size * unit > NEGLIGIBLE_GAP * measured.norm:
+                felt = min(felt, size * self._on_moving_rows(weighted))
+        gain = self.backend.gain
+        self.drift = Drift(in_M * math.sqrt(gain), felt * gain, known, 1.0, most_M * math.sqrt(gain))
         return size * unit
+
+    def _on_moving_rows(self, v: Array) -> float:
+        """Return the norm that v would have if all rows were like those where x still moves. Stiff rows hold much
+        rounding, and little error."""
+        move, space = self.checkpoints.latest_move(self.steps)[0], self.system.space
+        size = space.norm(move)
+        return space.norm(v * (move / size)) * math.sqrt(space.size) if 0 < size < math.inf else math.inf
 
     def expect(self, steps: float) -> bool:
         return self.backend.expect(steps)
 
     def rest(self) -> None:
-        if self.products > self._counted:
-            count_work(self.system, self.products - self._counted)
-            self._counted = self.products
+        if self.steps > self._counted:
+            count_work(self.system, self.steps - self._counted)
+        self._counted = self.steps
         self.backend.rest()
+
+    def turned_run(self) -> Lanczos:
+        if len(self.recurrence.rhos) == len(self.recurrence.alphas):
+            self._turn()
+        return self._run()
 
     def _run(self) -> Lanczos:
         return Lanczos(tuple(self.recurrence.alphas), tuple(self.recurrence.rhos))
@@ -227,21 +263,3 @@ class ConjugateMethod:
             direction=p,
             drift=self.drift,
         )
-
-    def look_ahead(self, evidence: ConjugateEvidence, steps: int) -> ConjugateEvidence:
-        """Run a copy of the iteration further, with no test but that it has not hit rounding."""
-        outcome = evidence.outcome
-        if outcome.doubt or not outcome.norms[-1] > outcome.floor:
-            return evidence
-        method, norms, ahead = ConjugateMethod.resumed(self.backend.sibling(), evidence), list(outcome.norms), None
-        try:
-            while len(norms) < len(outcome.norms) + steps and outcome.floor < norms[-1] < math.inf:
-                norms.append(method.step())
-            if norms[-1] < math.inf:
-                later = outcome._replace(info=None, norms=tuple(norms), true_norm=math.nan)
-                ahead = method.freeze(method.estimate(), later, copy=False)
-        except Interruption:
-            pass
-        finally:
-            method.rest()
-        return replace(evidence, ahead=ahead, outcome=outcome._replace(products=method.products))

@@ -70,16 +70,15 @@ class Deflation:
             self.latest_pair = None
 
     def multiply(self, product: Array = None) -> complex:
-        backend = self.backend
-        curvature = backend.multiply(product)
-        if self.keeping and 0 < abs(curvature) < math.inf:
-            scale = abs(curvature) ** -0.5
-            self.latest_pair = backend.p * scale, backend.q * scale, math.copysign(1.0, curvature.real)
-        return curvature
+        self._curvature = self.backend.multiply(product)
+        return self._curvature
 
     def advance(self, alpha: complex) -> None:
         backend = self.backend
         backend.advance(alpha)
+        if self.keeping:
+            scale = abs(self._curvature) ** -0.5
+            self.latest_pair = backend.p * scale, backend.q * scale, math.copysign(1.0, self._curvature.real)
         self._age += 1
         square = backend.square.real if backend.sums_are_whole else self._square  # a step late, to spare a reduction
         if self._age > CLEAN_EVERY or square < self.eps**CLEAN_AFTER_FALL * self._clean_square:
@@ -95,15 +94,18 @@ class Deflation:
         if not (self.active and basis.size):
             return 0.0
         lengths = basis.sign * self.space.gram(basis.S, backend.r)
-        backend.s += self.space.combine(lengths, basis.S)
-        backend.r -= self.space.combine(lengths, basis.Y)
-        backend.square = backend.dot(backend.r, backend.r)
+        backend.shift(self.space.combine(lengths, basis.S), self.space.combine(lengths, basis.Y))
         return math.hypot(*abs(lengths).tolist())
+
+    @property
+    def spans_all(self) -> bool:
+        """Whether no direction is left to take."""
+        return self.active and self.basis.size >= self.space.size - len(self.space.null)
 
     def misleads(self, alphas: Sequence[complex], rhos: Sequence[complex], square: float) -> bool:
         """Tell whether the basis is too inexact: stale, or spoilt by rounding. Its errors then grow at each step."""
         leakage, self.leakage = self.leakage, 0.0
-        if leakage:
+        if leakage and self.active:
             recent = range(max(len(alphas) - CLEAN_EVERY, 0), len(alphas))
             if leakage > MOST_LEAKAGE * math.sqrt(sum(abs(alphas[k] * rhos[k]) for k in recent)):
                 return True

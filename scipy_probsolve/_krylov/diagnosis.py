@@ -1,6 +1,7 @@
 """Finding out why a solve failed. Good solves never pay for any of this."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +13,10 @@ from .checkpoints import Segment
 from .evidence import Outcome
 from .lanczos import Lanczos
 
-PROBES = 2  # the products with A that `asymmetry` takes
+PROBES = 2  # the products with A that it takes to probe it
+REPLACED_ROWS = "If they set boundary values, put those values in x0 as well, or eliminate their columns too"
+OTHER_SOLVERS = "scipy.sparse.linalg.bicgstab or gmres"
+CONJUGATE = 0.01  # of the energy; a run that is this near to conjugate is described well by its coefficients
 PLAIN = 0.1  # a departure of this share from symmetry is no rounding, even late in an ill-conditioned run
 ROUNDING_EPS = 100  # a quadratic form under this many eps of the largest seen may have either sign
 COMPARED_SEGMENTS = 3  # the latest; earlier ones are far larger, and their rounding would swamp these
@@ -21,43 +25,61 @@ TRUSTED_GAP = 1 / 8  # of the residual; with a larger gap, rounding rules the ob
 
 def require_finite(system: System) -> None:
     """Raise if an explicit A or M holds NaN or infinity. One that does spoils the very first product."""
-    for name, operator in (("A", system.A), ("M", system.M)):
+    for name, operator in (("A", system.A), ("M", system.given_M)):
         if isinstance(operator, Stored) and not all_finite(operator.stored_values()):
             raise ValueError(f"{name} contains NaN or infinity")
 
 
-def asymmetry(system: System, like: Array) -> str:
-    """Probe A and M with two random vectors each, and describe the first that is not Hermitian."""
+def asymmetry(system: System, like: Array, name: Literal["A", "M"]) -> str:
+    """Probe A or M with two random vectors, and describe it if it is not Hermitian."""
     space = system.space
-    u, v = space.noise(like, 0), space.noise(like, 1)
-    for name, operator, times in (("A", system.A, system.times), ("M", system.M, system.precondition)):
-        if operator is None:
-            continue
-        Au, Av = copy_of(times(u)), copy_of(times(v))
-        forward, tolerance = space.dot(u, Av), epsilon(u) ** 0.5 * space.norm(Av)
-        if abs(forward - space.dot(Au, v)) <= tolerance:
-            continue
-        if isinstance(operator, Stored) and operator.is_triangular():
-            return f"{name} is not symmetric; only one triangle of it is stored"
-        if system.dtype.kind != "c":
-            return f"{name} is not symmetric"
-        symmetric = abs(forward - space.dot(conj(Au), v)) <= tolerance
-        return f"{name} is complex symmetric, not Hermitian" if symmetric else f"{name} is not Hermitian"
-    return ""
+    operator, times = (system.A, system.times) if name == "A" else (system.given_M, system.precondition)
+    if operator is None:
+        return ""
+    u, v = space.projected(space.noise(like, 0)), space.projected(space.noise(like, 1))
+    Au, Av = copy_of(times(u)), copy_of(times(v))
+    forward, tolerance = space.dot(u, Av), epsilon(u) ** 0.5 * space.norm(Av)
+    if not abs(forward - space.dot(Au, v)) > tolerance:
+        return ""
+    if isinstance(operator, Stored) and operator.is_triangular():
+        return f"{name} is not symmetric; only one triangle of it is stored"
+    if isinstance(operator, Stored) and name == "A" and operator.has_replaced_rows():
+        return f"A is not symmetric, as some rows but not their columns were replaced. {REPLACED_ROWS}"
+    fault = "not symmetric"
+    if system.dtype.kind == "c":
+        is_symmetric = abs(forward - space.dot(conj(Au), v)) <= tolerance
+        fault = "complex symmetric, not Hermitian" if is_symmetric else "not Hermitian"
+    return f"{name} is {fault}. {'Use a symmetric M, or' if name == 'M' else 'Use'} {OTHER_SOLVERS}"
 
 
-def indefiniteness(runs: Sequence[Lanczos], norms: Sequence[float], unit: float, eps: float) -> str:
+def indefiniteness(runs: Sequence[Lanczos], norms: Sequence[float], unit: float, eps: float, plain: bool) -> str:
     """Describe a change of sign among the coefficients. A definite matrix of either sign gives none."""
     rhos = np.array([rho for run in runs[:-1] for rho in run.rhos[: len(run.alphas)]] + list(runs[-1].rhos))
     alphas = np.array([alpha for run in runs for alpha in run.alphas])
     with np.errstate(all="ignore"):
         if _fault(rhos):
-            quotients = rhos / (np.array(norms[len(norms) - len(alphas) - 1 :][: len(rhos)]) / unit) ** 2
-            quotients = quotients[np.isfinite(quotients)]
-            if fault := _fault(quotients[abs(quotients) > ROUNDING_EPS * eps * abs(quotients).max(initial=0)]):
+            squares = (np.array(norms[len(norms) - len(alphas) - 1 :][: len(rhos)]) / unit) ** 2
+            if fault := _fault(_above_rounding(rhos / squares, eps)):
                 return f"M is {fault}"
-        fault = _fault(rhos[: len(alphas)] / alphas)  # the curvatures
+        curvatures = rhos[: len(alphas)] / alphas
+        if plain:
+            squares = np.concatenate([(run.rho**2 / run.smoothed)[: len(run.alphas)] for run in runs])
+            curvatures = _above_rounding(curvatures / squares, eps)
+        fault = _fault(curvatures)
     return fault and f"A is {fault}"
+
+
+def _above_rounding(quotients: np.ndarray, eps: float) -> np.ndarray:
+    quotients = quotients[np.isfinite(quotients)]
+    return quotients[abs(quotients) > ROUNDING_EPS * eps * abs(quotients).max(initial=0)]
+
+
+def are_conjugate(segments: Sequence[Segment], drops: np.ndarray, space: Space) -> bool:
+    """Tell whether the energy of the latest steps together is the sum of their own."""
+    latest = segments[-2:]
+    removed = drops[len(drops) - sum(segment.length for segment in latest) :].sum()
+    energy = sum(abs(space.dot(segment.steps, segment.before - segment.after)) for segment in latest)
+    return bool(abs(energy - removed) <= CONJUGATE * removed)
 
 
 def _fault(forms: np.ndarray) -> str:

@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array
+from .._arrays import Array, epsilon
 from .._backends.space import Space
 from .._beliefs.matrix_normal import MatrixNormal
 from .basis import Pairs
 from .deflation import DeflationSpace
 from .lanczos import Lanczos
 from .scaling import Scaling
+
+NEAR_ROUNDING = 1000  # times the gap between the true and the recursive residual
 
 
 class Outcome(NamedTuple):
@@ -62,6 +64,13 @@ class Evidence(ABC):
     lanczos: tuple[Lanczos, ...] = ()  # one for each start or restart
     deflation: DeflationSpace | None = None
     inheritance: Inheritance = Inheritance()
+    # Further steps, for the error bars alone. The x of each is the part of the error that it has found.
+    ahead: "Evidence | None" = None  # the same run, some steps later
+    second: "Evidence | None" = None  # a run on A e = r with Jacobi's preconditioner
+
+    @property
+    def takes_prior_at_its_word(self) -> bool:
+        return False
 
     @property
     def steps(self) -> int:
@@ -76,6 +85,15 @@ class Evidence(ABC):
     def in_block(self) -> bool:
         """Whether other right-hand sides lent their directions, so that the steps are not those of one Krylov space."""
         return self.deflation is not None and self.deflation.in_block
+
+    @property
+    def is_at_rounding(self) -> bool:
+        return self.outcome.norms[-1] <= max(NEAR_ROUNDING * self.outcome.gap, epsilon(self.b) * self.b_norm)
+
+    def has_met_every_eigenvalue(self, unknowns: int) -> bool:
+        """Tell whether the run has had a direction for each, so that only rounding is left."""
+        deflated = self.deflation.pairs.size if self.deflation is not None and self.deflation.active else 0
+        return deflated >= unknowns or (self.outcome.iterations >= unknowns and self.is_at_rounding)
 
     def drops(self) -> np.ndarray:
         """Return the squared energy error that each of those steps removed, over the square of `scaling.unit`."""
@@ -98,9 +116,13 @@ class Evidence(ABC):
         """Return the caller's own prior over "A" or over "Ainv", if the solve had one."""
         return None
 
-    def indefiniteness(self) -> str:
-        """Describe what the coefficients show against a definite A and M."""
+    def indefiniteness(self, plain: bool = False) -> str:
+        """Describe what the coefficients show against a definite A and M; if `plain`, not where A is only singular."""
         return ""
+
+    def is_conjugate(self, space: Space) -> bool:
+        """Tell whether the latest steps were as conjugate as the coefficients assume."""
+        return True
 
     def asymmetry(self, space: Space) -> str:
         """Describe what the observations show against a Hermitian A, where the iteration needs one."""

@@ -11,7 +11,7 @@ from .._arrays import limits
 
 EPS = limits(np.dtype(float)).eps
 # An exact solution has ρ = 0. It counts as this share of the first ρ, and as at least TINY, so that 1/ρ exists.
-EXACT, TINY = 1e-100, 1e-300
+EXACT, TINY = 1e-160, 1e-300
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,22 @@ class Lanczos:
     def smoothed(self) -> np.ndarray:
         """The smallest rᴴM r in each Krylov space. Unlike ρ it falls steadily."""
         return 1 / np.cumsum(1 / self.rho)
+
+    # Lengths in the norm of M⁻¹, which with no M is the 2-norm. In it, pᵢᴴpⱼ = ρᵢ ρⱼ / gᵢ for i ≤ j.
+
+    @property
+    def step_lengths(self) -> np.ndarray:
+        return self.drops / np.sqrt(self.smoothed[: len(self.alphas)])
+
+    def distance_since(self, step: int) -> float:
+        """Return how far x has moved since it had taken so many steps."""
+        drops = self.drops[step:]
+        onward = 2 * np.cumsum(drops[::-1])[::-1] - drops
+        return math.sqrt(drops / self.smoothed[step : len(self.alphas)] @ onward)
+
+    def likely_gap(self, eps: float) -> float:
+        """Return the rounding to expect in the residual, in the norm of M: eps ‖M A‖ ‖x − x₀‖."""
+        return eps * self.distance_since(0) / float(self.alpha.min())
 
     @property
     def sign(self) -> float:

@@ -1,6 +1,6 @@
 """What the driver asks of an iteration, and the ways in which an iteration interrupts it."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Measurement(NamedTuple):
 
 @np.errstate(over="ignore", invalid="ignore")
 def measure(system: System, b: Array, x: Array) -> Measurement:
-    residual = b - system.times(x)
+    residual = system.space.projected(b - system.times(x), in_place=True)
     return Measurement(x, residual, system.space.norm(residual))
 
 
@@ -39,10 +39,13 @@ class Method(Protocol):
     system: System
     b: Array
     b_norm: float
-    products: int  # with A; the driver counts its own here too
+    products: int  # with A, for any purpose
 
-    def restart(self, start: Measurement) -> None:
-        """Start, or start again, from a true residual."""
+    def measure(self, x: Array) -> Measurement:
+        """Compute the true residual of x."""
+
+    def restart(self, start: Measurement, afresh: bool = False) -> None:
+        """Start, or start again, from a true residual. With `afresh`, what the run has seen is worthless."""
 
     def step(self) -> float:
         """Move x, and return the norm of the recursive residual. It may raise an `Interruption`."""
@@ -64,9 +67,6 @@ class Method(Protocol):
 
     def freeze(self, x: Array, outcome: Outcome, copy: bool) -> Evidence:
         """Return all that the run has found. Without `copy`, that is valid only until the next step."""
-
-    def look_ahead(self, evidence: Any, steps: int) -> Evidence:
-        """Return its own final `evidence`, sharpened by further steps that leave x as it is."""
 
 
 class Interruption(Exception):
@@ -95,4 +95,4 @@ class Exhausted(Interruption):
 
 
 class Misled(Exhausted):
-    """The same, because of what the method took over from elsewhere. It has dropped that, and can start afresh."""
+    """The same, because of what the method took over from elsewhere. It has dropped that, and must start afresh."""

@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import Array, limits, power_of_two
 
 HARMLESS = 2.0**20  # a scale this near to 1 leaves single precision room for any tolerance, and is not worth a pass
+DEEPEST = 1e-60  # of the first residual: past the digits of rows that a penalty of 1e40 hides
 
 
 class Scaling(NamedTuple):
@@ -44,3 +45,8 @@ def factor_for_A(alpha: complex, gain_so_far: float, dtype: np.dtype) -> float:
 
 def _unless_harmless(factor: float) -> float:
     return 1.0 if 1 / HARMLESS < factor < HARMLESS else factor
+
+
+def underflow(unit: float, dtype: np.dtype) -> float:
+    """Return the residual norm under which inner products of the scaled vectors start to underflow."""
+    return unit * max(math.sqrt(HARMLESS * limits(dtype).tiny), DEEPEST)

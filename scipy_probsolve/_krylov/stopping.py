@@ -1,7 +1,7 @@
 """What it means to have solved a system."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .evidence import Evidence
 
@@ -26,6 +26,9 @@ class Rule(Protocol):
     def allowance(self, progress: Progress, norm: float) -> float:
         """Return the residual norm at which the rule holds, judged at the present `norm`."""
 
+    def confirmed(self, progress: Any) -> Evidence | None:
+        """A rule that needs beliefs seems to hold. Test that with further products, and return the evidence if so."""
+
     def next_review(self, progress: Progress, aim: float) -> tuple[float, float]:
         """Return a residual norm and an iteration; the first of them to be reached prompts the next look."""
 
@@ -38,6 +41,9 @@ class ResidualRule(NamedTuple):
 
     def allowance(self, progress: Progress, norm: float) -> float:
         return max(self.atol, self.rtol * progress.b_norm)
+
+    def confirmed(self, progress: Any) -> Evidence | None:
+        return None
 
     def next_review(self, progress: Progress, aim: float) -> tuple[float, float]:
         return aim, math.inf

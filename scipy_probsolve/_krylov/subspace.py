@@ -17,7 +17,7 @@ from .._beliefs.normal import Normal
 from .._operators import Stored
 from .basis import Basis, Pairs
 from .evidence import Evidence, Outcome
-from .method import Breakdown, Exhausted, Halt, Measurement
+from .method import Breakdown, Exhausted, Halt, Measurement, measure
 
 Model: TypeAlias = Literal["Ainv", "A"]
 
@@ -42,6 +42,10 @@ class ProjectionEvidence(SubspaceEvidence):
     model: Model
     seed: int
 
+    @property
+    def takes_prior_at_its_word(self) -> bool:
+        return self.prior is not None
+
     def stated_prior(self, model: str) -> MatrixNormal | None:
         return self.prior if model == self.model else None
 
@@ -54,6 +58,10 @@ class SolutionEvidence(SubspaceEvidence):
     prior: Normal
     directions: np.ndarray
     functionals: np.ndarray
+
+    @property
+    def takes_prior_at_its_word(self) -> bool:
+        return True
 
 
 Kind = TypeVar("Kind", bound=SubspaceEvidence)
@@ -103,7 +111,7 @@ class SubspaceMethod(ABC, Generic[Kind]):
     def preconditioned(self, v: Array) -> Array:
         return v if self.system.M is None else np.array(self.system.precondition(v.copy()))
 
-    def restart(self, start: Measurement) -> None:
+    def restart(self, start: Measurement, afresh: bool = False) -> None:
         self.x = np.zeros_like(self.b) if start.x is None else start.x
         self.residual, self.norm, self.first_norm = start.residual, start.norm, max(self.first_norm, start.norm)
 
@@ -116,8 +124,9 @@ class SubspaceMethod(ABC, Generic[Kind]):
         self.M_weight = self.system.M_weight(measured.residual, measured.norm) / math.sqrt(self.system.M_unit)
         return self.system.space.norm(measured.residual - self.residual)
 
-    def look_ahead(self, evidence: Kind, steps: int) -> Kind:
-        return evidence
+    def measure(self, x: Array) -> Measurement:
+        self.products += 1
+        return measure(self.system, self.b, x)
 
     def expect(self, steps: float) -> bool:
         return False
@@ -127,7 +136,9 @@ class SubspaceMethod(ABC, Generic[Kind]):
 
     def freeze(self, x: Array, outcome: Outcome, copy: bool) -> Kind:
         S, Y, _ = self.pairs.pairs()
-        return replace(self.past, x=x, outcome=outcome, residual=self.residual, M_weight=self.M_weight, S=S, Y=Y)
+        return replace(
+            self.past, second=None, x=x, outcome=outcome, residual=self.residual, M_weight=self.M_weight, S=S, Y=Y
+        )
 
 
 def _finite(values: np.ndarray, name: str) -> np.ndarray:

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from .._arrays import Array, copy_of, namespace
 from .._backends.system import System
 from .conjugate import ConjugateMethod
-from .driver import Driver
 
-Sweep: TypeAlias = Callable[[Sequence[Driver]], None]
+
+class Stepper(Protocol):
+    """A driver, or whoever else steps a method."""
+
+    def step(self, move: Callable[[], float] | None = None) -> None: ...
+
+
+Sweep: TypeAlias = Callable[[Sequence[Stepper]], None]
 
 TRANSPOSED_AT_ONCE = 2**15  # entries, so that the strided side stays in cache
 
 
-def one_by_one(drivers: Sequence[Driver]) -> None:
+def one_by_one(drivers: Sequence[Stepper]) -> None:
     for driver in drivers:
         driver.step()
 
@@ -24,12 +30,12 @@ def one_by_one(drivers: Sequence[Driver]) -> None:
 class SharedProduct:
     """Separate recurrences that share one ``matmat``."""
 
-    def __init__(self, system: System, methods: Mapping[Driver, ConjugateMethod]) -> None:
+    def __init__(self, system: System, methods: Mapping[Any, ConjugateMethod]) -> None:
         self.system, self.methods = system, methods
         self.directions: Array = None
         self.products: Array = None
 
-    def __call__(self, drivers: Sequence[Driver]) -> None:
+    def __call__(self, drivers: Sequence[Stepper]) -> None:
         system, directions = self.system, [self.methods[driver].direction() for driver in drivers]
         transposing = system.on_host and system.cost.storage != "dense"  # a dense product takes either layout
         if transposing:

@@ -49,6 +49,10 @@ class Stored(Operator):
         """Tell whether one side of the diagonal is known to be empty."""
         return False
 
+    def has_replaced_rows(self) -> bool:
+        """Tell whether some row is known to hold only its diagonal entry, while its column holds more."""
+        return False
+
     def column(self, j: int) -> Array:
         return self.entries(np.arange(self.shape[0]), np.full(self.shape[0], j))
 
@@ -83,6 +87,10 @@ class Explicit(Stored):
 
     def is_triangular(self) -> bool:
         return self._like is None and not (np.tril(self.matrix, -1).any() and np.triu(self.matrix, 1).any())
+
+    def has_replaced_rows(self) -> bool:
+        xp = namespace(self.matrix)
+        return bool(xp.any((xp.count_nonzero(self.matrix, axis=1) == 1) & (xp.count_nonzero(self.matrix, axis=0) > 1)))
 
     def _apply_transposed(self, X: Array) -> Array:
         return matmul(X.T, self.matrix.T)
@@ -197,8 +205,8 @@ class Opaque(Operator):
         self, source: MatrixLike, name: str = "the operator", adjoint: bool = False, like: Array = None
     ) -> None:
         rows, columns = (int(n) for n in source.shape)
-        self.probed = getattr(source, "dtype", None) is None  # whether finding the dtype took a product
-        probe = source.matvec(on_device_of(like, np.zeros(columns, np.float32))) if self.probed else source
+        self._products = int(getattr(source, "dtype", None) is None)  # finding the dtype takes one
+        probe = source.matvec(on_device_of(like, np.zeros(columns, np.float32))) if self._products else source
         dtype = numpy_dtype(probe if hasattr(probe, "dtype") else np.asarray(probe))
         super().__init__(dtype, (columns, rows) if adjoint else (rows, columns))
         self.source, self.name, self.is_adjoint, self.vector_shape = source, name, adjoint, self.shape[:1]

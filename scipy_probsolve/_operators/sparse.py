@@ -49,6 +49,10 @@ class Sparse(Stored):
     def is_triangular(self) -> bool:
         return not (sp.tril(self.matrix, -1).count_nonzero() and sp.triu(self.matrix, 1).count_nonzero())
 
+    def has_replaced_rows(self) -> bool:
+        matrix = self.canonical()
+        return bool(np.any((matrix.count_nonzero(axis=1) == 1) & (matrix.count_nonzero(axis=0) > 1)))
+
     @cached_property
     def _by_columns(self) -> sp.csc_array:
         return self.canonical().tocsc()

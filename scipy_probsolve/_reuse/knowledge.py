@@ -48,6 +48,7 @@ class Knowledge(NamedTuple):
                 lengths = np.linalg.lstsq(pairs.sign * space.gram(pairs.S, pairs.Y), lengths)[0]
             move += space.combine(lengths, pairs.S)
             expected = expected - space.combine(lengths, pairs.Y)
+        move = space.projected(move)
         moved = Start(
             measure(system, b, move * size if x0 is None else x0 + move * size), given.products + 1, self.deflated
         )

@@ -18,10 +18,12 @@ from .._krylov.conjugate import ConjugateEvidence, ConjugateMethod
 from .._krylov.deflation import DeflationSpace
 from .._krylov.driver import Driver
 from .._krylov.evidence import Outcome
+from .._krylov.least_squares import LeastSquaresMethod
 from .._krylov.method import Method, measure_start
 from .._krylov.subspace import ProjectionMethod, SolutionEvidence, SolutionMethod, SubspaceEvidence
 from .._krylov.sweeps import SharedProduct
-from .._operators import MatrixLike, Opaque
+from .._operators import MatrixLike
+from .._operators.normal_equations import NormalEquations
 from .._reuse.knowledge import Knowledge, Start, recall
 from .options import Options
 from .policies import make_policy
@@ -35,7 +37,7 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
     system, options, columns = problem.system, problem.options, len(problem.sides)
     rule = stopping_rule(options, system, problem.like)
     knowledge = None if prior is None else _knowledge(prior, problem)
-    spent = (knowledge.products if knowledge else 0) + (isinstance(system.A, Opaque) and system.A.probed)
+    spent = (knowledge.products if knowledge else 0) + system.products
     starts = []
     for (b, b_norm), x0 in zip(problem.sides, problem.starts, strict=True):
         if knowledge and (x0 is None or options.maxiter != 0):
@@ -47,13 +49,17 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
     methods = {}
     for (b, b_norm), start in zip(problem.sides, starts, strict=True):
         deflation = _deflation(start.deflated, memory, b)
-        method = ConjugateMethod(make_backend(), b, b_norm, memory, deflation, start.inheritance, columns)
+        method = _method_for(system)(make_backend(), b, b_norm, memory, deflation, start.inheritance, columns)
         method.products, spent = start.products + spent, 0
         methods[driver := Driver(method, rule, options.maxiter)] = method
         driver.start(start.measured)
     solve = Solve(name, system, list(methods), options, Layout(system.space, problem.many, problem.like))
     _share_products(solve, methods, memory)
     return solve
+
+
+def _method_for(system: System) -> type[ConjugateMethod]:
+    return LeastSquaresMethod if isinstance(system.A, NormalEquations) else ConjugateMethod
 
 
 def _knowledge(prior: Findings, problem: Problem) -> Knowledge:
@@ -80,14 +86,14 @@ def _deflation(inherited: Pairs | None, memory: Memory, like: Array) -> Deflatio
 def _share_products(solve: Solve, methods: dict[Driver, ConjugateMethod], fresh: Memory | None) -> None:
     """Let several columns share each product, and those of a `fresh` dense solve their directions too."""
     system = solve.system
-    if len(methods) < 2 or not system.cost.is_dear:
+    if len(methods) < 2:
         return
     first = next(iter(methods.values()))
     if fresh and first.deflation is not None and system.cost.directions_to_reorthogonalise:
         pairs = first.deflation.basis.pairs()
         room = fresh.reorthogonalised * (2 if fresh.pairs > fresh.reorthogonalised + 1 else 1)  # one basis serves all
         solve.sweep = Block(system, methods, Basis(pairs, min(system.space.size, pairs.size + room)))
-    elif system.A._takes_blocks(first.b):
+    elif system.shares_products(first.b):
         solve.sweep = SharedProduct(system, methods)
 
 
@@ -141,7 +147,7 @@ def resume(past: Findings, A: MatrixLike, M: MatrixLike, changes: dict[str, Any]
             raise ValueError(f"a solve cannot be resumed after it {evidence.outcome.message}")
     like = past.columns[0].b if past.columns else np.empty(layout.space.size)
     system = check_system(A, M, layout.space, like)
-    if (system.M is not None) != past.preconditioned:
+    if (system.given_M is not None) != past.preconditioned:
         raise ValueError(f"the solve had {'an' if past.preconditioned else 'no'} M, and resume needs the same")
     if conjugate := [evidence for evidence in past.columns if isinstance(evidence, ConjugateEvidence)]:
         solve = _resumed_conjugate(past.solver, conjugate, system, options, layout)
@@ -157,8 +163,14 @@ def _resumed_conjugate(
 ) -> Solve:
     rule = stopping_rule(options, system, layout.like)
     make_backend = choose_backend(system, layout.like, options.step_limit, len(columns))
-    resumed = [ConjugateMethod.resumed(make_backend(), past, len(columns)) for past in columns]
-    methods = {Driver(method, rule, options.maxiter): method for method in resumed}
+    methods = {}
+    for past in columns:
+        method = _method_for(system)(
+            make_backend(), past.b, past.b_norm, past.history.memory, None, past.inheritance, len(columns)
+        )
+        method.products = past.outcome.products
+        method.take_up(past, past.x)
+        methods[Driver(method, rule, options.maxiter)] = method
     solve = Solve(name, system, list(methods), options, layout)
     _share_products(solve, methods, None)
     return solve

@@ -30,7 +30,8 @@ def cg(
     prior: Posterior | None = None,
     xtol: float | None = None,
     quantity: MatrixLike = None,
-    lookahead: int = 0,
+    lookahead: int | None = None,
+    nullspace: Array = None,
     progress: bool = False,
     **unknown: object,
 ) -> Result:
@@ -62,7 +63,11 @@ def cg(
     quantity : array, sparse matrix or operator, optional
         A map W, to make `xtol` apply to ``W @ x``.
     lookahead : int, optional
-        Further products to spend on sharpening the posterior. They do not change x.
+        Further products to spend on the error bars. They do not change x. By default the solver spends the few that
+        it needs, and none if `maxiter` or the callback has ended it.
+    nullspace : array, shape (N,) or (N, k), optional
+        For a semidefinite A: a vector or columns that span its null space. The part of b in that space is ignored,
+        and x is the solution of least norm.
     progress : bool, optional
         Show a progress bar.
 
@@ -86,7 +91,7 @@ def cg(
     """
     reject_unknown("cg", unknown)
     keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
-    return complete(start_cg("cg", check_problem(A, b, x0, M, keywords), memory, prior))
+    return complete(start_cg("cg", check_problem(A, b, x0, M, keywords, nullspace), memory, prior))
 
 
 def start_cg(
@@ -111,14 +116,16 @@ class RepeatedSolver:
         M: MatrixLike = None,
         memory: MemoryOption = None,
         prior: Posterior | None = None,
+        nullspace: Array = None,
         **keywords: Any,
     ) -> None:
         self.A, self.x0, self.M, self.memory, self.prior = A, x0, M, memory, prior
+        self.nullspace = nullspace
         self.options = Options.from_keywords("cg", keywords)
         self.memos: dict[np.dtype, Memo] = {}
 
     def start(self, b: Array, latest: Posterior | None = None, learning: bool = False) -> Solve:
-        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options)
+        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace)
         problem.system.memo = self.memos.setdefault(problem.system.dtype, problem.system.memo)
         return start_cg("cg", problem, self.memory, latest or self.prior, learning)
 

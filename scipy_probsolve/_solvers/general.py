@@ -36,6 +36,7 @@ def problinsolve(
     rng: Seed = None,
     xtol: float | None = None,
     quantity: MatrixLike = None,
+    lookahead: int | None = None,
     progress: bool = False,
     **unknown: object,
 ) -> Result:
@@ -46,7 +47,7 @@ def problinsolve(
 
     Parameters
     ----------
-    A, b, x0, rtol, atol, maxiter, callback, xtol, quantity, progress
+    A, b, x0, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress
         As for `cg`. With a Kronecker prior or a direct policy, A need not be symmetric.
     M : array, sparse matrix or operator, optional
         The default prior's guess at the inverse, up to scale. With a `prior`, its mean plays that part.
@@ -76,7 +77,7 @@ def problinsolve(
     (array([1., 1.]), True)
     """
     reject_unknown("problinsolve", unknown)
-    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, 0, progress, policy)
+    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress, policy)
     if model not in ("Ainv", "A"):
         raise ValueError(f"model must be 'Ainv' or 'A', not {model!r}")
     make_policy(policy)
@@ -108,6 +109,7 @@ def bayescg(
     prior: Normal | None = None,
     xtol: float | None = None,
     quantity: MatrixLike = None,
+    lookahead: int | None = None,
     progress: bool = False,
     **unknown: object,
 ) -> Result:
@@ -115,7 +117,7 @@ def bayescg(
 
     Parameters
     ----------
-    A, b, x0, rtol, atol, maxiter, M, callback, xtol, quantity, progress
+    A, b, x0, rtol, atol, maxiter, M, callback, xtol, quantity, lookahead, progress
         As for `cg`. An `x0` replaces the mean of `prior`.
     prior : Normal, optional
         The belief over x, taken at its word. Each step then costs two products and is kept. The default has a
@@ -135,7 +137,7 @@ def bayescg(
     (array([1., 0., 0.]), array([0., 1., 1.]))
     """
     reject_unknown("bayescg", unknown)
-    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, 0, progress)
+    keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
     problem = check_problem(A, b, x0, M, keywords)
     if prior is None:
         return complete(start_cg("bayescg", problem))

@@ -1,4 +1,4 @@
-"""Regularised least squares, through the normal equations."""
+"""Regularised least squares, by conjugate gradients."""
 
 import math
 from collections.abc import Sequence
@@ -6,43 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, all_finite, floating, is_device_array, namespace
-from .._operators import MatrixLike, Operator, as_operator
+from .._arrays import Array, all_finite, floating, is_device_array, namespace, on_device_of
+from .._operators import Diagonal, MatrixLike, Operator, as_operator
+from .._operators.normal_equations import NormalEquations, Term
 from .cg import cg
+from .column_scaling import column_scaling
 from .options import tolerance
 from .posterior import Result
-
-
-class NormalEquations(Operator):
-    """``damping² I + Σ Fᴴ (weight F)`` over the terms, never formed."""
-
-    def __init__(
-        self, terms: Sequence[tuple[Operator, Operator | float]], damping: float, dims: tuple[int, ...]
-    ) -> None:
-        n = terms[0][0].shape[1]
-        dtypes = [part.dtype for term in terms for part in term if isinstance(part, Operator)]
-        super().__init__(floating(*dtypes), (n, n), terms[0][0]._like)
-        self.terms, self.damping, self.dims = [(F, F.H, weight) for F, weight in terms], damping, dims
-
-    def pulled_back(self, data: Sequence[Array]) -> Array:
-        """Return the sum of each term's adjoint times its weighted data. Data of None count as zero."""
-        return sum(
-            adjoint._apply_vector(weight._apply_vector(d))
-            if isinstance(weight, Operator)
-            else adjoint._apply_vector(d) * weight
-            for (_, adjoint, weight), d in zip(self.terms, data, strict=True)
-            if d is not None
-        )
-
-    def _apply_vector(self, x: Array) -> Array:
-        total = self.pulled_back([F._apply_vector(x) for F, _, _ in self.terms])
-        return total + x * self.damping**2 if self.damping else total
-
-    def apply(self, X: Array) -> Array:
-        return namespace(X).stack([self._apply_vector(X[:, j]) for j in range(X.shape[1])], axis=1)
-
-    def _adjoint(self) -> Operator:
-        return self
 
 
 def least_squares(
@@ -61,6 +31,9 @@ def least_squares(
 
     The arguments are those of PyLops' ``normal_equations_inversion``. The posterior describes the distance from x
     to the exact minimiser, which is the solver's error. It says nothing of the noise in the data.
+
+    Columns in different units are evened out, unless `M` is given. Where the minimiser is not unique, x is the one
+    nearest to `x0`: by default, the one of least norm.
 
     Parameters
     ----------
@@ -104,18 +77,23 @@ def least_squares(
     weight = 1.0 if Weight is None else as_operator(Weight, "Weight")
     if isinstance(weight, Operator) and weight.shape != forward.shape[:1] * 2:
         raise ValueError(f"Weight has shape {weight.shape}, but Op has {forward.shape[0]} rows")
-    terms, data = [(forward, weight)], [_data(y, forward, "y")]
+    terms = [Term(forward, forward.H, weight, _data(y, forward, "y"))]
     for i, (Reg, eps, target) in enumerate(zip(Regs, epsRs, dataregs, strict=True)):
         regulariser = as_operator(Reg, f"Regs[{i}]")
         if regulariser.shape[1] != forward.shape[1]:
             raise ValueError(f"Regs[{i}] has {regulariser.shape[1]} columns, but Op has {forward.shape[1]}")
-        terms.append((regulariser, tolerance(eps, f"epsRs[{i}]") ** 2))
-        data.append(None if target is None else _data(target, regulariser, f"dataregs[{i}]"))
+        data = None if target is None else _data(target, regulariser, f"dataregs[{i}]")
+        terms.append(Term(regulariser, regulariser.H, tolerance(eps, f"epsRs[{i}]") ** 2, data))
+    if damping := tolerance(epsI, "epsI"):
+        identity = Diagonal(on_device_of(terms[0].data, np.ones(forward.shape[1], np.float32)))
+        terms.append(Term(identity, identity, damping**2, None))
     dims = tuple(getattr(Op, "dims", forward.shape[1:]))
-    equations = NormalEquations(terms, tolerance(epsI, "epsI"), dims)
-    b = equations.pulled_back(data)
+    equations = NormalEquations(terms, dims)
+    b = equations.pulled_back(equations.misfits(None))
     if not all_finite(b):
         raise ValueError("the product of Op's adjoint and y is not finite: Op or Weight contains NaN or infinity")
+    if options.get("M") is None and options.get("nullspace") is None and not is_device_array(b):
+        options["M"] = column_scaling(equations, is_definite=damping > 0)
     return cg(equations, namespace(b).reshape(b, dims), x0, **options)
 
 

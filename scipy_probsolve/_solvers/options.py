@@ -20,7 +20,7 @@ class Options:
     callback: Callback | None = None
     xtol: float | None = None
     quantity: MatrixLike = None
-    lookahead: int = 0
+    lookahead: int | None = None
     progress: bool = False
     policy: object = None
 
@@ -28,7 +28,8 @@ class Options:
         self.rtol, self.atol = tolerance(self.rtol, "rtol"), tolerance(self.atol, "atol")
         if self.maxiter is not None:
             self.maxiter = count(self.maxiter, "maxiter")
-        self.lookahead = 0 if self.lookahead is None else count(self.lookahead, "lookahead")
+        if self.lookahead is not None:
+            self.lookahead = count(self.lookahead, "lookahead")
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be callable, not {type(self.callback).__name__}")
         if self.xtol is not None:

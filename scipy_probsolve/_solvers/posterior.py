@@ -235,7 +235,7 @@ class Posterior:
         Parameters
         ----------
         lambda_min : float
-            A positive lower bound on the eigenvalues of ``M @ A``.
+            A positive lower bound on the eigenvalues of ``M @ A``, or of A where the solver made M itself.
 
         Returns
         -------
@@ -250,10 +250,8 @@ class Posterior:
         if not 0 < lambda_min < math.inf:
             raise ValueError(f"lambda_min must be positive and finite, but it is {lambda_min}")
         self._require_meaningful()
-        space, preconditioned = self._layout.space, self._findings.preconditioned
-        return self._each(
-            [energy_bound(evidence, space, float(lambda_min), preconditioned) for evidence in self._columns]
-        )
+        space, metric = self._layout.space, self._findings.metric
+        return self._each([energy_bound(evidence, space, float(lambda_min), metric) for evidence in self._columns])
 
     # Going on, and storage.
 

@@ -8,13 +8,28 @@ from types import SimpleNamespace
 import numpy as np
 import scipy.sparse as sp
 
-from .._arrays import Array, all_finite, cast, copy_of, floating, is_device_array, namespace, numpy_dtype, power_of_two
+from .._arrays import (
+    Array,
+    all_finite,
+    cast,
+    copy_of,
+    epsilon,
+    floating,
+    is_device_array,
+    namespace,
+    numpy_dtype,
+    power_of_two,
+    zeros_like,
+)
 from .._backends.dense import DenseMatrix, DenseSpace
 from .._backends.space import Space
 from .._backends.system import System
 from .._operators import Diagonal, Explicit, MatrixLike, Opaque, Operator, Stored, as_operator, dense
 from .._operators.base import is_operator
+from .nullspace import without_null_space
 from .options import Options
+
+NULL_EPS = 8  # a vector that keeps less of its norm outside the null space lies in it, but for rounding
 
 
 @dataclass
@@ -27,7 +42,9 @@ class Problem:
     like: Array  # any array in b's library and on its device
 
 
-def check_problem(A: MatrixLike, b: Array, x0: Array, M: MatrixLike, keywords: Callable[[], Options]) -> Problem:
+def check_problem(
+    A: MatrixLike, b: Array, x0: Array, M: MatrixLike, keywords: Callable[[], Options], nullspace: Array = None
+) -> Problem:
     """Check the arguments; `keywords` checks the rest of them."""
     guess = None if isinstance(x0, str) else x0
     space: Space
@@ -53,6 +70,8 @@ def check_problem(A: MatrixLike, b: Array, x0: Array, M: MatrixLike, keywords: C
     if any(part is not None and numpy_dtype(part).kind == "c" for part in (operators[1], guess)):
         dtype = np.result_type(dtype, np.complex64)
     system = _system(operators, (A, M), space, dtype, b)
+    if nullspace is not None:
+        system = without_null_space(system, nullspace, b)
 
     count = b.shape[1] if many else 1
     sides = [_checked_vector(b[:, j] if many else b, "b", system) for j in range(count)]
@@ -161,7 +180,7 @@ def _system(
         M, unit = (_prepared(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
     if isinstance(A, Stored):
         A = _prepared(A, dtype)
-        space = DenseSpace(space.shape) if isinstance(A, DenseMatrix) else space
+        space = DenseSpace(space.shape, space.null) if isinstance(A, DenseMatrix) else space
     return System(A, M, diagonal, unit, space, dtype, not is_device_array(like), sources)
 
 
@@ -181,6 +200,10 @@ def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, fl
             if not all_finite(values):
                 raise ValueError(f"{name} contains NaN or infinity")
         raise ValueError(f"{name} is too large: its norm overflows")
+    if system.space.null:
+        vector = system.space.projected(system.space.projected(vector))  # the second pass removes the first's rounding
+        left = system.space.norm(vector)
+        return (vector, left) if left > NULL_EPS * epsilon(vector) * norm else (zeros_like(vector), 0.0)
     return vector, norm
 
 

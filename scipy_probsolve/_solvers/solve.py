@@ -11,6 +11,7 @@ from .._arrays import Array, copy_of
 from .._backends.system import System
 from .._inference.error_rule import ErrorRule
 from .._inference.findings import Findings, Layout
+from .._inference.scrutiny import scrutinised
 from .._krylov.driver import Driver
 from .._krylov.evidence import Evidence
 from .._krylov.stopping import ResidualRule, Rule
@@ -36,7 +37,7 @@ class ConvergenceWarning(RuntimeWarning):
 def stopping_rule(options: Options, system: System, like: Array) -> Rule:
     if options.xtol is None:
         return ResidualRule(options.rtol, options.atol)
-    return ErrorRule(options.xtol, options.quantity, system.space, like)
+    return ErrorRule(options.xtol, options.quantity, options.lookahead, system.space, like)
 
 
 class Solve:
@@ -107,19 +108,18 @@ class Solve:
         return self.layout.export([d.estimate() if d.measured is None else copy_of(d.estimate()) for d in self.drivers])
 
     def snapshot(self) -> Findings:
-        return self._findings([driver.freeze(copy=True) for driver in self.drivers])
+        return self._findings(scrutinised(self.drivers, [driver.freeze(copy=True) for driver in self.drivers], 0))
 
     def conclude(self) -> Findings:
         """Warn of what went wrong, and hand over the vectors. Every column has stopped."""
         for warning in {driver.warning for driver in self.drivers if driver.warning}:
             warnings.warn(f"{self.name} {warning}", ConvergenceWarning, stacklevel=_callers_level())
-        return self._findings([driver.conclude(self.options.lookahead) for driver in self.drivers])
+        columns = [driver.freeze(copy=False) for driver in self.drivers]
+        return self._findings(scrutinised(self.drivers, columns, self.options.lookahead))
 
     def _findings(self, columns: Sequence[Evidence]) -> Findings:
         system = self.system
-        return Findings(
-            self.name, columns, self.layout, self.options.lasting(), system.M is not None, system.M_diagonal
-        )
+        return Findings(self.name, columns, self.layout, self.options.lasting(), system.metric, system.M_diagonal)
 
 
 def _callers_level() -> int:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .._arrays import stack
-from .kinds import COUNT, NUMBER, SCALE, Json, Reader, Several, Tensor, Writer
+from .._arrays import Array, stack
+from .kinds import COUNT, FLAG, NUMBER, SCALE, Json, Reader, Several, Tensor, Writer
 
 VECTOR, NUMBERS = Tensor("N"), Several(NUMBER)
 OUTCOME = ("info", "message", "doubt", "norms", "true_norm", "gap", "start_norm", "floor")
@@ -18,11 +18,11 @@ def migrated(tree: Json, reader: Reader) -> Json:
     quantity = state["settings"]["quantity"]
     return {
         "solver": state["solver"],
-        "layout": {"shape": state["shape"], "many": state["many"]},
+        "layout": {"shape": state["shape"], "null": [], "many": state["many"]},
         "columns": [KINDS[kind](record, reader) for kind, record in records],
         "settings": state["settings"]
         | {"quantity": quantity and reader.reference(np.array(_nested(quantity, reader)))},
-        "preconditioned": state["preconditioned"],
+        "metric": "given" if FLAG.read(state["preconditioned"], reader) else "none",
         "M_diagonal": records[0][1]["M_diagonal"] if records else None,
     }
 
@@ -52,6 +52,7 @@ def _shared(record: Json, x: Json, M_weight: float) -> Json:
         "x": x,
         "outcome": outcome,
         "M_weight": M_weight,
+        "second": None,
     }
 
 
@@ -68,13 +69,14 @@ def _solution(record: Json, reader: Reader) -> Json:
     return {"solution": _subspace(record, "directions", "functionals") | {"prior": record["prior"]["Normal"]}}
 
 
-def _conjugate(record: Json, reader: Reader) -> Json:
+def _conjugate(record: Json, reader: Reader, origin: Array = None) -> Json:
+    """A look-ahead held its own x, and now holds its move from the `origin`."""
     unit, gain, M_unit = (SCALE.read(record[key], reader) for key in ("unit", "gain", "M_unit"))
     with np.errstate(over="ignore", invalid="ignore"):
         x = VECTOR.read(record["steps"], reader) * unit
         if record["base"] is not None:
             x += VECTOR.read(record["base"], reader)
-    M_weight = math.nan
+    x, M_weight = x if origin is None else x - origin, math.nan
     if record["turned"] and not record["drops"] and record["norms"][-1]:
         M_weight = math.sqrt(abs(NUMBER.read(record["rhos"][0], reader)) / M_unit) * unit / record["norms"][-1]
     entries = {
@@ -87,10 +89,17 @@ def _conjugate(record: Json, reader: Reader) -> Json:
         },
         "history": _history(record),
         "direction": record["direction"],
-        "drift": {"gap_M": record["gap_M"] * math.sqrt(gain), "along_inherited": record["missed"]},
-        "ahead": record["ahead"] and _conjugate(record["ahead"]["ConjugateRecord"], reader),
+        "drift": _drift(record, gain),
+        "ahead": record["ahead"] and _conjugate(record["ahead"]["ConjugateRecord"], reader, x),
     }
     return {"conjugate": _shared(record, reader.reference(x), M_weight) | entries}
+
+
+def _drift(record: Json, gain: float) -> Json:
+    """Format 1 did not measure M times the gap. Take M to have stretched it evenly."""
+    gap, gap_M = record["gap"] / record["unit"], record["gap_M"] * math.sqrt(gain)
+    felt = gap_M * (gap_M / gap) if gap else 0.0
+    return {"gap_M": gap_M, "gap_felt": felt, "known": record["missed"], "white": 1.0, "most_M": gap_M}
 
 
 def _runs(record: Json, gain: float, reader: Reader) -> Json:

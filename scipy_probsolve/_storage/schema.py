@@ -2,11 +2,13 @@
 
 import math
 from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 
 from .._arrays import all_finite
 from .._backends.space import Space
+from .._backends.system import Metric
 from .._inference.findings import Findings, Layout, Settings
 from .._krylov.basis import Pairs
 from .._krylov.checkpoints import History, Memory, Segment
@@ -56,6 +58,7 @@ OUTCOME = Record(
     start_norm=SIZE,
     floor=SIZE,
 )
+EVIDENCE = OneOf()
 SHARED: dict[str, Kind] = {
     "b": VECTOR,
     "b_norm": FINITE_SIZE,
@@ -63,6 +66,7 @@ SHARED: dict[str, Kind] = {
     "outcome": OUTCOME,
     "residual": VECTOR,
     "M_weight": SIZE,
+    "second": Maybe(EVIDENCE),
 }
 STEP = Through(
     lambda step: SimpleNamespace(alpha=step[0], p=step[1], q=step[2]),
@@ -97,21 +101,22 @@ DEFLATION = Record(
 )
 
 
-def _is_finite(evidence: Evidence) -> bool:
-    return all_finite(evidence.b) and all_finite(evidence.x)
+def _is_sound(evidence: Evidence) -> bool:
+    further = [run for run in (evidence.ahead, evidence.second) if run is not None]
+    is_plain = all(run.lanczos and run.ahead is None and run.second is None for run in further)
+    return is_plain and all_finite(evidence.b) and all_finite(evidence.x)
 
 
 def _counts_agree(evidence: ConjugateEvidence) -> bool:
     history, steps = evidence.history, evidence.steps
     return (
-        _is_finite(evidence)
+        _is_sound(evidence)
         and len(history.whole) <= min(steps, history.memory.whole)
         and sum(segment.length for segment in history.segments) == steps <= evidence.outcome.iterations
-        and (evidence.ahead is None or (evidence.ahead.steps >= steps and evidence.ahead.ahead is None))
+        and (evidence.ahead is None or evidence.ahead.steps >= steps)
     )
 
 
-EVIDENCE = OneOf()
 EVIDENCE.add(
     "conjugate",
     ConjugateEvidence,
@@ -125,7 +130,7 @@ EVIDENCE.add(
         inheritance=Record(Inheritance, solutions=Maybe(PAIRS), error_per_residual=Maybe(TWO_SIZES)),
         history=HISTORY,
         direction=VECTOR,
-        drift=Record(Drift, gap_M=SIZE, along_inherited=TWO_SIZES),
+        drift=Record(Drift, gap_M=SIZE, gap_felt=SIZE, known=TWO_SIZES, white=SIZE, most_M=SIZE),
         ahead=Maybe(EVIDENCE),
     ),
 )
@@ -134,7 +139,7 @@ EVIDENCE.add(
     ProjectionEvidence,
     Record(
         ProjectionEvidence,
-        lambda evidence: _is_finite(evidence) and (not evidence.prior or evidence.prior.shape == evidence.b.shape * 2),
+        lambda evidence: _is_sound(evidence) and (not evidence.prior or evidence.prior.shape == evidence.b.shape * 2),
         **SHARED,
         S=ROWS,
         Y=ROWS,
@@ -148,7 +153,7 @@ EVIDENCE.add(
     SolutionEvidence,
     Record(
         SolutionEvidence,
-        lambda evidence: _is_finite(evidence) and math.prod(evidence.prior.shape) == evidence.b.size,
+        lambda evidence: _is_sound(evidence) and math.prod(evidence.prior.shape) == evidence.b.size,
         **SHARED,
         S=ROWS,
         Y=ROWS,
@@ -186,22 +191,22 @@ SETTINGS = Record(
 )
 
 
-def _findings(columns: tuple[Evidence, ...], layout: tuple[tuple[int, ...], bool], **others: Json) -> Findings:
-    (shape, many), like = layout, columns[0].b if columns else np.empty(0)
+def _findings(columns: tuple[Evidence, ...], layout: tuple[Space, bool], **others: Json) -> Findings:
+    (space, many), like = layout, columns[0].b if columns else np.empty(0)
     require((many or len(columns) == 1) and len(set(map(type, columns))) <= 1, "the columns are not those of one solve")
-    return Findings(columns=columns, layout=Layout(Space(shape), many, like), **others)
+    return Findings(columns=columns, layout=Layout(space, many, like), **others)
 
 
 FINDINGS = Record(
     _findings,
     solver=TEXT,
     layout=Through(
-        lambda layout: SimpleNamespace(shape=layout.space.shape, many=layout.many),
-        Record(lambda shape, many: (shape, many), shape=SHAPE, many=FLAG),
+        lambda layout: SimpleNamespace(shape=layout.space.shape, null=layout.space.null, many=layout.many),
+        Record(lambda shape, null, many: (Space(shape, null), many), shape=SHAPE, null=Several(VECTOR), many=FLAG),
     ),
     columns=Several(EVIDENCE),
     settings=Through(_storable, SETTINGS),
-    preconditioned=FLAG,
+    metric=Plain(str, "a kind of M", lambda name: name in get_args(Metric)),
     M_diagonal=Maybe(VECTOR),
 )
 

@@ -1,0 +1,176 @@
+"""The further products that a run's error bars need. They never change x.
+
+Look-ahead goes on with the same iteration. A second opinion starts another on A e = r, with Jacobi's preconditioner,
+where rows in different units may have hidden the error from the first.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .._backends import choose_backend
+from .._backends.system import System
+from .._krylov.checkpoints import FEW
+from .._krylov.conjugate import ConjugateMethod
+from .._krylov.driver import Driver
+from .._krylov.evidence import Evidence, Inheritance, Outcome
+from .._krylov.method import Exhausted, Interruption, Measurement
+from .._krylov.scaling import underflow
+from .._krylov.sweeps import SharedProduct, one_by_one
+from . import error_size
+from .models import estimate_error
+
+STEADY_UNREST, STEADY_STEPS = 0.7, 12  # a run that is this sure of itself, and this long, needs no look-ahead
+FEWEST_STEPS = 2  # one step shows only the largest eigenvalue in what is left
+# The most steps: enough to get past a plateau of a short run, then a share of the run that falls as it grows.
+MOST_STEPS, SHORT_SHARE, LONG_STEPS, LONG_SHARE = 10, 0.22, 30, 0.03
+ENOUGH = 2  # times the part of the error that the steps have found; once the rest cannot be more, they stop
+LOOK_GROWTH = 1.4  # between looks at that
+SURPRISE = 1 / 3  # of the run's own estimate; a second opinion whose first steps find less is dropped
+LIGHT = FEW._replace(pairs=4, segments=3)  # all that the shape of an error needs
+
+
+def most_steps(iterations: int) -> int:
+    return max(MOST_STEPS, int(min(SHORT_SHARE * iterations, LONG_STEPS + LONG_SHARE * iterations)))
+
+
+class Scout:
+    """Steps a method from `fewest` to `most` times, and stops in between once it has seen enough."""
+
+    def __init__(self, method: ConjugateMethod, outcome: Outcome, fewest: int, most: int) -> None:
+        self.method, self.outcome, self.norms = method, outcome, list(outcome.norms)
+        self.first, self.taken, self.next_look, self.most = len(method.recurrence.alphas), 0, fewest, most
+        self.floor = underflow(method.scaling.unit, method.system.dtype)
+        self.is_done = not (most and self.floor < self.norms[-1] < math.inf)
+
+    def step(self, move: Callable[[], float] | None = None) -> None:
+        try:
+            self.norms.append(self.method.step() if move is None else move())
+        except Interruption as interruption:
+            self.norms += [interruption.norm] if isinstance(interruption, Exhausted) else []
+            self.taken += isinstance(interruption, Exhausted)
+            self.is_done = True
+            return
+        self.taken += 1
+        self.is_done = self.taken >= self.most or not self.floor < self.norms[-1] < math.inf
+        if not self.is_done and self.taken >= self.next_look:
+            self.next_look = max(self.taken + 1, int(LOOK_GROWTH * self.taken))
+            self.is_done = self._has_seen_enough()
+
+    def _has_seen_enough(self) -> bool:
+        run = self.method.turned_run()
+        seen = error_size.trend(run)
+        rest = seen.c * math.sqrt(seen.swing * 2 * run.smoothed[-1])
+        return rest < ENOUGH * run.distance_since(self.first) * 0.1**seen.unrest
+
+    def run(self, steps: float = math.inf) -> None:
+        while not self.is_done and self.taken < steps:
+            self.step()
+
+    def findings(self) -> Evidence | None:
+        """Return the evidence, whose x is the part of the error that the steps have found."""
+        method = self.method
+        method.rest()
+        if method.is_spoilt or not self.norms[-1] < math.inf:
+            return None
+        outcome = self.outcome._replace(info=None, norms=tuple(self.norms), true_norm=math.nan)
+        evidence = method.freeze(method.estimate(), outcome, copy=False)
+        return evidence if method.system.space.norm(evidence.x) < math.inf else None
+
+
+def scrutinised(
+    drivers: Sequence[Driver], columns: Sequence[Evidence], lookahead: int | None, confirming: bool = False
+) -> list[Evidence]:
+    """Add to each column's evidence what `lookahead` asks for. With `confirming`, a claim rests on the result."""
+    columns, scouts = list(columns), {}
+    try:
+        for j, (driver, evidence) in enumerate(zip(drivers, columns, strict=True)):
+            outcome = evidence.outcome
+            if (
+                outcome.doubt
+                or evidence.ahead
+                or evidence.second
+                or evidence.takes_prior_at_its_word
+                or not evidence.b_norm
+            ):
+                continue
+            is_free = lookahead == 0 or (lookahead is None and not (confirming or driver.may_spend))
+            most = 0 if is_free else lookahead or most_steps(outcome.iterations)
+            columns[j], spent = _with_second_opinion(driver, evidence, most, exactly=lookahead is not None)
+            if most > spent and isinstance(driver.method, ConjugateMethod):
+                fewest = most - spent if lookahead else _fewest_steps(evidence, driver.system, confirming)
+                if fewest:
+                    scouts[j] = Scout(driver.method.fork(evidence), outcome, fewest, most - spent)
+        _run_together(list(scouts.values()))
+    finally:
+        for scout in scouts.values():
+            scout.method.rest()
+    for j, scout in scouts.items():
+        drivers[j].method.products += scout.method.products
+        ahead = scout.findings()
+        # A change of sign in steps on rounding proves nothing.
+        if ahead is not None and scout.taken and not (columns[j].is_at_rounding and ahead.indefiniteness()):
+            columns[j] = replace(columns[j], ahead=ahead)
+    return [
+        evidence
+        if evidence.outcome.products == driver.method.products
+        else replace(evidence, outcome=evidence.outcome._replace(products=driver.method.products))
+        for driver, evidence in zip(drivers, columns, strict=True)
+    ]
+
+
+def _fewest_steps(evidence: Evidence, system: System, confirming: bool) -> int:
+    outcome, steps = evidence.outcome, len(evidence.lanczos[-1].alphas)
+    if evidence.has_met_every_eigenvalue(system.space.size):
+        return 0
+    if evidence.steps == 1 and evidence.is_at_rounding and not system.has_cheap_M:
+        return 1  # M seems to be the inverse, which one more step shows
+    if confirming:
+        return most_steps(outcome.iterations) // 2
+    if not evidence.steps:
+        return 0 if evidence.inheritance.error_per_residual else FEWEST_STEPS
+    if steps < STEADY_STEPS or error_size.trend(error_size.completed_runs(evidence)[-1]).unrest > STEADY_UNREST:
+        return FEWEST_STEPS
+    return 0
+
+
+def _run_together(scouts: Sequence[Scout]) -> None:
+    if not scouts:
+        return
+    first = scouts[0].method
+    shares = len(scouts) > 1 and first.system.shares_products(first.b)
+    sweep = SharedProduct(first.system, {scout: scout.method for scout in scouts}) if shares else one_by_one
+    while running := [scout for scout in scouts if not scout.is_done]:
+        sweep(running)
+
+
+def _with_second_opinion(driver: Driver, evidence: Evidence, most: int, exactly: bool) -> tuple[Evidence, int]:
+    """Return the evidence with Jacobi's view of the error, if that may differ, and the products that it took."""
+    system = driver.system.rescaled()
+    if system is None:
+        return evidence, 0
+    r = evidence.residual * evidence.scaling.unit if driver.measured is None else driver.measured.residual
+    norm = system.space.norm(r)
+    if not 0 < norm < math.inf:
+        return evidence, 0
+    method = ConjugateMethod(choose_backend(system, r, most)(), r, norm, LIGHT, None, Inheritance())
+    method.restart(Measurement(None, r, norm))
+    method.direction()  # even with no step, r over the diagonal is a first idea of the error
+    most = -(-most // 2) if exactly else most
+    scout = Scout(
+        method, Outcome(None, "", "", 0, (norm,), math.nan, 0.0, norm, 0.0), most if exactly else FEWEST_STEPS, most
+    )
+    is_telling = True
+    try:
+        scout.run(most if exactly else FEWEST_STEPS)
+        if not scout.is_done:
+            own = estimate_error(evidence, system.space).l2
+            if is_telling := system.space.norm(method.estimate()) > SURPRISE * own or own == math.inf:
+                scout.run()
+    finally:
+        method.rest()
+    driver.method.products += method.products
+    second = scout.findings() if is_telling else None
+    if second is not None and not second.indefiniteness():
+        evidence = replace(evidence, second=second)
+    return evidence, method.products

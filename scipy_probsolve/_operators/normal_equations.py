@@ -1,0 +1,54 @@
+"""A least-squares problem, as the matrix of its normal equations."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._arrays import Array, floating
+from .base import Operator
+
+
+class Term(NamedTuple):
+    """The squared misfit ``(F x − data)ᴴ weight (F x − data)``."""
+
+    F: Operator
+    adjoint: Operator
+    weight: Operator | float
+    data: Array  # None for zero
+
+    def weighted(self, v: Array) -> Array:
+        if isinstance(self.weight, Operator):
+            return self.weight._apply_vector(v) if v.ndim == 1 else self.weight.apply(v)
+        return v if self.weight == 1 else v * self.weight
+
+
+class NormalEquations(Operator):
+    """``Σ Fᴴ weight F`` over the terms, never formed."""
+
+    def __init__(self, terms: Sequence[Term], dims: tuple[int, ...]) -> None:
+        dtypes = [part.dtype for term in terms for part in (term.F, term.weight) if isinstance(part, Operator)]
+        super().__init__(floating(*dtypes), (terms[0].F.shape[1],) * 2, terms[0].F._like)
+        self.terms, self.dims = terms, dims
+
+    def pulled_back(self, misfits: Sequence[Array]) -> Array:
+        """Return the sum of each term's adjoint times its weighted misfit, of which None counts as zero."""
+        parts = (term.adjoint._apply_vector(d) for term, d in zip(self.terms, misfits, strict=True) if d is not None)
+        return sum(parts, 0.0)
+
+    def misfits(self, x: Array) -> list[Array]:
+        """Return each term's weighted ``data − F x``. x is None for zero."""
+        if x is None:
+            return [None if term.data is None else term.weighted(term.data) for term in self.terms]
+        images = ((term, term.F._apply_vector(x)) for term in self.terms)
+        return [term.weighted(-image if term.data is None else term.data - image) for term, image in images]
+
+    def _apply_vector(self, x: Array) -> Array:
+        return self.pulled_back([term.weighted(term.F._apply_vector(x)) for term in self.terms])
+
+    def apply(self, X: Array) -> Array:
+        return sum(term.adjoint.apply(term.weighted(term.F.apply(X))) for term in self.terms)
+
+    def _takes_blocks(self, like: Array) -> bool:
+        return False  # each column has its own misfits
+
+    def _adjoint(self) -> Operator:
+        return self
