@@ -93,3 +93,19 @@ class Counted(sla.LinearOperator):
 
     def _adjoint(self):
         return Counted(self.matrix.conj().T)
+
+
+def neumann(*shape, contrast=1.0, seed=0):
+    """The Laplacian of a grid graph with random weights. Its null space is the constant vector."""
+    edges = sp.triu(-laplacian(*shape), 1).tocoo()
+    edges.data = contrast ** np.random.default_rng(seed).uniform(size=edges.nnz)
+    return sp.csr_array(sp.csgraph.laplacian((edges + edges.T).tocsr()))
+
+
+def energy(A, error):
+    return np.sqrt(abs(np.vdot(error, A @ error)))
+
+
+def coverage(belief, truth, confidence=0.95):
+    low, high = belief.interval(confidence)
+    return np.mean((low.real <= truth.real) & (truth.real <= high.real))

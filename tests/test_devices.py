@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from systems import distance, exact, gram, jacobi, laplacian, noise, residual, shuffled, spd, varied
+from systems import distance, exact, gram, jacobi, laplacian, neumann, noise, residual, shuffled, spd, varied
 
 import scipy_probsolve as ps
 
@@ -99,6 +100,29 @@ def test_one_or_many_right_hand_sides(library, form, columns):
     assert tuple(posterior.x.std.shape) == b.shape
     S, Y = map(library.host, posterior.observations)
     assert distance(A @ S, Y) < 1e-8
+
+
+@pytest.mark.parametrize("has_M", [False, True])
+def test_a_null_space(library, has_M):
+    A, b = neumann(12, 13, contrast=10), noise(156)
+    M = library.sparse(jacobi(A)) if has_M else None
+    x, info, posterior = ps.cg(library.sparse(A), library.array(b), M=M, nullspace=np.ones(156), xtol=1e-6)
+    assert info == 0
+    assert distance(library.host(x), np.linalg.pinv(A.toarray()) @ b) < 1e-6
+    assert abs(library.host(posterior.x.sample(2, rng=0)).mean()) < 1e-3 * posterior.error()
+
+
+def test_a_second_opinion_on_rows_in_other_units(library):
+    A, solution = sp.block_diag([1e8 * laplacian(12, 12), sp.eye_array(30)], format="csr"), noise(174)
+    x, _, posterior = ps.cg(library.sparse(A), library.array(A @ solution))
+    assert 0.5 < posterior.error() / np.linalg.norm(library.host(x) - solution) < 2
+
+
+def test_least_squares(library):
+    F, y = noise((60, 20)), noise(60, 1)
+    x, info, _ = ps.least_squares(library.array(F), library.array(y), epsI=0.5, rtol=1e-10)
+    assert info == 0
+    assert distance(library.host(x), exact(F.T @ F + np.eye(20) / 4, F.T @ y)) < 1e-9
 
 
 def test_callback_start_resume_and_functionals(library):

@@ -9,20 +9,25 @@ import scipy.sparse.linalg as sla
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from systems import Counted, distance, exact, gram, jacobi, kernel, laplacian, noise, spd, varied, with_spectrum
+from systems import (
+    Counted,
+    coverage,
+    distance,
+    energy,
+    exact,
+    gram,
+    jacobi,
+    kernel,
+    laplacian,
+    noise,
+    spd,
+    varied,
+    with_spectrum,
+)
 
 import scipy_probsolve as ps
 
 GRID, SIDE = varied(laplacian(20, 20), spread=0.3), noise(400)
-
-
-def energy(A, error):
-    return np.sqrt(abs(np.vdot(error, A @ error)))
-
-
-def coverage(belief, truth, confidence=0.95):
-    low, high = belief.interval(confidence)
-    return np.mean((low.real <= truth.real) & (truth.real <= high.real))
 
 
 def graph():

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hilbert
-from systems import Counted, distance, exact, gram, laplacian, noise, residual, tridiagonal, varied
+from systems import Counted, distance, exact, gram, laplacian, neumann, noise, residual, tridiagonal, varied
 
 import scipy_probsolve as ps
 
@@ -42,12 +42,6 @@ SOLVERS = {
 @pytest.fixture(params=SOLVERS)
 def solver(request):
     return SOLVERS[request.param]
-
-
-def neumann(n=8):
-    A = tridiagonal(n, 2).tolil()
-    A[0, 0] = A[-1, -1] = 1
-    return A.tocsr()
 
 
 def test_single_precision_stalls_soon_and_says_why(form, solver):

@@ -10,8 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from pylops.optimization.callback import CostToDataCallback, MetricsCallback
-from pylops.optimization.leastsquares import normal_equations_inversion
-from systems import Counted, exact, laplacian, noise, spd
+from systems import exact, laplacian, noise
 
 import scipy_probsolve as ps
 from scipy_probsolve.pylops import CG
@@ -123,29 +122,3 @@ def test_the_pylops_solver_is_cg_and_tells_its_callbacks(backend):
     _, info, posterior = CG(operator, callbacks=[CostToDataCallback(0.1)]).solve(B, rtol=1e-9)
     assert info > 0
     assert posterior.residual_norms[-1] < 0.1 * np.linalg.norm(B) < posterior.residual_norms[-2]
-
-
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_least_squares_is_pylops(dtype):
-    forward = pylops.MatrixMult(noise((7, 5), 0, dtype), otherdims=(4,), dtype=dtype)
-    y, smooth = noise((7, 4), 1, dtype), pylops.Laplacian((5, 4), dtype=dtype)
-    options = {
-        "Regs": [smooth],
-        "dataregs": [noise(20, 2, dtype)],
-        "epsRs": [0.7],
-        "epsI": 0.3,
-        "Weight": pylops.MatrixMult(spd(28, dtype=dtype), dtype=dtype),
-        "rtol": 1e-12,
-    }
-    x, info, posterior = ps.least_squares(forward, y, **options)
-    assert (info, x.shape, posterior.x.std.shape) == (0, (5, 4), (5, 4))
-    assert_allclose(x.ravel(), normal_equations_inversion(forward, y.ravel(), **options)[0].ravel(), atol=1e-9)
-
-
-@pytest.mark.parametrize("form", [np.array, Counted])
-def test_least_squares_is_numpys(form):
-    F, y = noise((30, 10)), noise(30, 1)
-    assert_allclose(ps.least_squares(form(F), y, rtol=1e-12)[0], np.linalg.lstsq(F, y)[0])
-    for arguments, why in [((y[:5],), "y has shape"), ((y * np.nan,), "y contains"), ((y, [np.eye(3)]), "Regs")]:
-        with pytest.raises(ValueError, match=why):
-            ps.least_squares(form(F), *arguments)

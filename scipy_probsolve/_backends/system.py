@@ -8,6 +8,8 @@ import numpy as np
 
 from .._arrays import Array, cast, copy_of, is_complex, namespace, numpy_dtype, power_of_two
 from .._operators import Diagonal, MatrixLike, Operator, Stored
+from .._operators.composite import Scaled
+from .._operators.normal_equations import NormalEquations
 from .costs import Cost
 from .space import Space
 
@@ -86,10 +88,15 @@ class System:
     def rescaled(self) -> "System | None":
         """Return the system with Jacobi's preconditioner, if the rows of A are in units that M has not evened out."""
         A, M, memo = self.A, self.given_M, self.memo
-        if not (isinstance(A, Stored) and A.shape[0] and (M is None or isinstance(M, Diagonal))):
+        if not (M is None or isinstance(M, Diagonal)):
             return None
-        xp = namespace(diagonal := A.diagonal() if memo.diagonal is None else memo.diagonal)
-        memo.diagonal = sizes = xp.abs(diagonal)
+        if isinstance(A, NormalEquations):  # the run on the residual has no data, so it takes them as any operator
+            A, memo.diagonal = Scaled(A, 1.0), A.squared_column_norms
+        elif isinstance(A, Stored) and A.shape[0] and memo.diagonal is None:
+            memo.diagonal = abs(A.diagonal())
+        if (sizes := memo.diagonal) is None:
+            return None
+        xp = namespace(sizes)
         seen = sizes if M is None else sizes * xp.abs(M.values)
         largest, smallest = float(xp.max(seen)), float(xp.min(seen))
         if not smallest:  # the row of an isolated node

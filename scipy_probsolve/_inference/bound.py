@@ -49,7 +49,7 @@ def _gauss_radau_bound(
     evidence: ConjugateEvidence, furthest: Evidence, space: Space, lambda_min: float, margin: float, has_M: bool
 ) -> float:
     """`furthest` is the run with its look-ahead, whose further steps removed a known part of the error."""
-    outcome, scaling, eps = evidence.outcome, furthest.scaling, epsilon(evidence.b)
+    scaling, eps = furthest.scaling, epsilon(evidence.b)
     mu, last, main = scaling.as_seen(lambda_min), furthest.lanczos[-1], furthest.longest_run
     if not last.rhos:
         return math.inf
@@ -62,18 +62,26 @@ def _gauss_radau_bound(
     squared = last.rho[-1] / mu if evidence.in_block else min(last.smoothed[-1] / mu, last.gauss_radau(mu - blur))
     squared += furthest.drops()[evidence.steps :].sum() * (1 + eps**0.5)
 
-    # The rest is the error behind the gap, whose size in the norm of M is at most this.
-    gap = margin * evidence.drift.most_M
-    if math.isnan(outcome.true_norm):
-        gap = max(gap, UNMEASURED_GAP * main.likely_gap(eps))
-    elif not evidence.steps:
-        gap = margin * math.sqrt(last.rho[0]) * min(1.0, eps**0.5 * evidence.b_norm / outcome.true_norm)
     x, b = evidence.x * (1 / scaling.unit), evidence.b * (1 / scaling.unit)
-    length = (
-        math.sqrt(abs(space.dot(x, b)) / mu) if has_M else space.norm(x) / math.sqrt(scaling.as_seen(1.0))
-    )  # in M⁻¹
-    gap += 2 * PRODUCT_EPS * eps * largest * length
+    # That of x, in the norm of M⁻¹.
+    length = math.sqrt(abs(space.dot(x, b)) / mu) if has_M else space.norm(x) / math.sqrt(scaling.as_seen(1.0))
+    gap = _largest_gap(evidence, furthest, space, margin, mu) + 2 * PRODUCT_EPS * eps * largest * length
     return scaling.unit * (math.sqrt(squared) + gap / math.sqrt(mu))
+
+
+def _largest_gap(evidence: ConjugateEvidence, furthest: Evidence, space: Space, margin: float, mu: float) -> float:
+    """Return how far the exact residual may be from the recursive one, in the norm of M and over the run's unit."""
+    outcome, eps, gap = evidence.outcome, epsilon(evidence.b), margin * evidence.drift.most_M
+    if math.isnan(outcome.true_norm):
+        return max(gap, UNMEASURED_GAP * furthest.longest_run.likely_gap(eps))
+    if not evidence.steps:  # a tiny residual may be all rounding, and may lie where the look-ahead found A softest
+        unit, run = furthest.scaling.unit, furthest.lanczos[-1]
+        softness = space.norm(furthest.x) / unit / math.sqrt(run.drops.sum())
+        size = max(math.sqrt(run.rho[0]), outcome.true_norm / unit * softness * math.sqrt(mu))
+        return margin * size * min(1.0, eps**0.5 * evidence.b_norm / outcome.true_norm)
+    if not outcome.true_norm and outcome.gap:  # the rounding has cancelled in every entry, and M may stretch it
+        return max(gap, evidence.drift.most_M * (PRODUCT_EPS * eps * evidence.b_norm / outcome.gap))
+    return gap
 
 
 def _require_not_disproved(lambda_min: float, smallest_seen: float) -> None:

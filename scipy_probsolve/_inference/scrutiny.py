@@ -24,6 +24,7 @@ STEADY_UNREST, STEADY_STEPS = 0.7, 12  # a run that is this sure of itself, and 
 FEWEST_STEPS = 2  # one step shows only the largest eigenvalue in what is left
 # The most steps: enough to get past a plateau of a short run, then a share of the run that falls as it grows.
 MOST_STEPS, SHORT_SHARE, LONG_STEPS, LONG_SHARE = 10, 0.22, 30, 0.03
+ERRATIC_UNREST, ERRATIC_STEPS = 2.0, 30  # a run that is still this unsure by then may take so many
 ENOUGH = 2  # times the part of the error that the steps have found; once the rest cannot be more, they stop
 LOOK_GROWTH = 1.4  # between looks at that
 SURPRISE = 1 / 3  # of the run's own estimate; a second opinion whose first steps find less is dropped
@@ -35,11 +36,12 @@ def most_steps(iterations: int) -> int:
 
 
 class Scout:
-    """Steps a method from `fewest` to `most` times, and stops in between once it has seen enough."""
+    """Steps a method from `fewest` to about `most` times, and stops in between once it has seen enough."""
 
     def __init__(self, method: ConjugateMethod, outcome: Outcome, fewest: int, most: int) -> None:
         self.method, self.outcome, self.norms = method, outcome, list(outcome.norms)
         self.first, self.taken, self.next_look, self.most = len(method.recurrence.alphas), 0, fewest, most
+        self.utmost = most if fewest == most else max(most, ERRATIC_STEPS)
         self.floor = underflow(method.scaling.unit, method.system.dtype)
         self.is_done = not (most and self.floor < self.norms[-1] < math.inf)
 
@@ -52,14 +54,17 @@ class Scout:
             self.is_done = True
             return
         self.taken += 1
-        self.is_done = self.taken >= self.most or not self.floor < self.norms[-1] < math.inf
+        self.is_done = self.taken >= self.utmost or not self.floor < self.norms[-1] < math.inf
         if not self.is_done and self.taken >= self.next_look:
             self.next_look = max(self.taken + 1, int(LOOK_GROWTH * self.taken))
+            self.next_look = min(self.next_look, self.most) if self.taken < self.most else self.next_look
             self.is_done = self._has_seen_enough()
 
     def _has_seen_enough(self) -> bool:
         run = self.method.turned_run()
         seen = error_size.trend(run)
+        if self.taken >= self.most and seen.unrest < ERRATIC_UNREST:
+            return True
         rest = seen.c * math.sqrt(seen.swing * 2 * run.smoothed[-1])
         return rest < ENOUGH * run.distance_since(self.first) * 0.1**seen.unrest
 

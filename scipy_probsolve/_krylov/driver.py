@@ -118,7 +118,10 @@ class Driver:
         try:
             norm = self.method.step() if move is None else move()
         except Breakdown as breakdown:
-            return self._fail(breakdown.why, breakdown.finite)
+            if not (breakdown.finite and self.norms[-1] < FLOOR_PER_EPS * self.eps * self.start_norm):
+                return self._fail(breakdown.why, breakdown.finite)
+            self.floor = self.norms[-1]  # it has underflowed
+            return self._verify()
         except Halt as halt:
             return self.halt(halt.why)
         except Misled as misled:
@@ -238,7 +241,11 @@ class Driver:
 
     def _start_afresh(self, norm: float) -> None:
         self.norms.append(norm)
-        if (measured := self._take_measurement()) is not None:
+        if (measured := self._take_measurement()) is None:
+            return
+        if self._has_run_away(self.freeze(copy=False), self.gap):
+            self._finish(f"stopped at step {self.iterations}", probe=True)
+        else:
             self._restart(measured, self.floor, afresh=True)
             self._proceed()
 
@@ -267,13 +274,12 @@ class Driver:
             self._take_over(past.outcome)
             self.measured = method.measure(past.x)
             norm = self.measured.norm
-        precision = f"{self.system.dtype.name} precision"
-        message = f"stalled at a relative residual of {norm / self.b_norm:.1e}"
-        if norm > PROGRESS * max(self.b_norm, self.norms[0]):
-            message = self.doubt = f"{message}, because A is singular in {precision}"
-        else:
-            message = f"{message}, the limit of {precision}, before {self.rule.goal}"
-        self._finish(message, probe=norm > self.eps**0.5 * self.b_norm)
+        message, precision = f"stalled at a relative residual of {norm / self.b_norm:.1e}", self.system.dtype.name
+        if norm > self.eps**failure.NO_DIGITS * max(self.b_norm, self.norms[0]):
+            self.method.products += diagnosis.PROBES
+            return self._finish(message, cause=failure.cause(self.system, self.freeze(copy=False), True, True))
+        message = f"{message}, the limit of {precision} precision, before {self.rule.goal}"
+        return self._finish(message, probe=norm > self.eps**0.5 * self.b_norm)
 
     def _ends_as_hopeless(self) -> bool:
         """The residual stands still. That alone proves nothing, so end only if A or M is plainly unfit."""

@@ -93,7 +93,7 @@ class Evidence(ABC):
     def has_met_every_eigenvalue(self, unknowns: int) -> bool:
         """Tell whether the run has had a direction for each, so that only rounding is left."""
         deflated = self.deflation.pairs.size if self.deflation is not None and self.deflation.active else 0
-        return deflated >= unknowns or (self.outcome.iterations >= unknowns and self.is_at_rounding)
+        return deflated >= unknowns or (0 <= self.outcome.iterations - unknowns <= 1 and self.is_at_rounding)
 
     def drops(self) -> np.ndarray:
         """Return the squared energy error that each of those steps removed, over the square of `scaling.unit`."""

@@ -18,8 +18,12 @@ HEADWAY = 0.9  # of the lowest residual before; a last two thirds of the run tha
 IN_TOUCH = 0.01  # of the residual; where the true one differs by more, x has started to run away
 RUNAWAY = 0.25  # x has run away if it has grown by this power of 1/eps,
 SWAMPED = 0.1  # and its rounding is at least this share of the residual that the growth was to remove
+NO_DIGITS = 1 / 8  # as a power of eps: a stall at a larger relative residual means that A is singular to its precision
 
-NOT_DEFINITE = "If it is singular, give its null space as nullspace=; if indefinite, use scipy.sparse.linalg.minres"
+ADVICE = {
+    "A is not positive definite": "If it is singular, give nullspace=; if indefinite, use scipy.sparse.linalg.minres",
+    "M is not positive definite": "If that is because A is singular, give its null space as nullspace=",
+}
 SINGULAR = "A is singular in {} precision, and b has a part in its null space. Give that space as nullspace="
 
 
@@ -53,20 +57,19 @@ def asymmetry(system: System, like: Array) -> str:
     return diagnosis.asymmetry(system, like, "A") or diagnosis.asymmetry(system, like, "M")
 
 
-def cause(system: System, evidence: Evidence, probe: bool, has_run_away: bool) -> str:
+def cause(system: System, evidence: Evidence, probe: bool, seems_singular: bool) -> str:
     """Return what is wrong with A or M, if anything shows. With `probe`, spend `diagnosis.PROBES` products on it."""
     if probe:
         found = asymmetry(system, evidence.b)
     else:
         suspect = not system.has_cheap_M and not evidence.is_conjugate(system.space)
         found = (suspect and diagnosis.asymmetry(system, evidence.b, "M")) or ""
-        if not (found or has_run_away):
+        if not (found or seems_singular):
             found = evidence.asymmetry(system.space)
-    if not found and has_run_away and not evidence.indefiniteness(plain=True):
+    if not found and seems_singular and not evidence.indefiniteness(plain=True):
         return SINGULAR.format(system.dtype.name)
     found = found or evidence.indefiniteness()
-    is_unadvised = found == "A is not positive definite" and "nullspace" not in evidence.outcome.message
-    return f"{found}. {NOT_DEFINITE}" if is_unadvised else found
+    return f"{found}. {ADVICE[found]}" if found in ADVICE and "nullspace" not in evidence.outcome.message else found
 
 
 def best_iterate(method: Method, start: Measurement, steps: int) -> Measurement:

@@ -28,6 +28,7 @@ class NormalEquations(Operator):
         dtypes = [part.dtype for term in terms for part in (term.F, term.weight) if isinstance(part, Operator)]
         super().__init__(floating(*dtypes), (terms[0].F.shape[1],) * 2, terms[0].F._like)
         self.terms, self.dims = terms, dims
+        self.squared_column_norms: Array = None  # the diagonal, once it has proved uneven
 
     def pulled_back(self, misfits: Sequence[Array]) -> Array:
         """Return the sum of each term's adjoint times its weighted misfit, of which None counts as zero."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._arrays import epsilon, namespace
+from .._arrays import epsilon, namespace, stack
 from .._backends.system import System
 from .._inference.findings import Findings
 from .._inference.pairs import conjugate_pairs, row_norms
@@ -34,6 +34,8 @@ def choose(prior: Findings, system: System, count: int) -> Pairs | None:
     pairs = in_precision(_basis_as_it_is(prior, count, system) or prior.conjugate_pairs()[0], system)
     if pairs is None or not pairs.size:
         return None
+    if system.space.null:  # the earlier solve may not have kept out of it
+        pairs = pairs._replace(S=stack([system.space.projected(pairs.S[i, :]) for i in range(pairs.size)], pairs.S))
     return _most_useful(pairs, prior.columns[0], system, count) if pairs.size > count else pairs
 
 

@@ -8,14 +8,20 @@ import math
 import numpy as np
 from scipy.linalg import eigh, qr
 
-from .._arrays import limits
+from .._arrays import cast, limits
+from .._krylov.driver import STEPS_PER_UNKNOWN
 from .._operators import Diagonal, Explicit, LowRankUpdate, Operator, Stored
 from .._operators.composite import Product
-from .._operators.normal_equations import NormalEquations, Term
+from .._operators.normal_equations import NormalEquations
 from .cg import cg
 
 UNEVEN = 100  # the ratio of squared column norms from which the small columns can hide behind the large ones
-PROBES, UNEVEN_BY_PROBES = 4, 1e4  # an operator's are estimated, and so few probes scatter them a hundredfold
+# An operator's columns are measured by random products: a few, which scatter their squared norms up to a thousandfold,
+# and more if that shows a need.
+FIRST_PROBES, UNEVEN_BY_PROBES, MORE_PROBES = 8, 1e4, 40
+# A trial solve ends once it has cost about what scaling could save: so many steps, or so many times the ratio of the
+# large column norms to the small ones.
+TRIAL_STEPS, TRIAL_STEPS_PER_RATIO = 200, 20
 FEW_COLUMNS = 256  # reading so many costs about as many products as iterating on them would
 BLOCK_ENTRIES = 2**23  # of the data's space, multiplied at a time
 RANK_EPS = 1000  # a singular value of the scaled columns under this many eps is their rounding
@@ -26,36 +32,51 @@ FIRST_LOOK, LAST_LOOK = 0.4, 0.8
 RECOVERED = 0.01
 
 
-def column_scaling(equations: NormalEquations, is_definite: bool) -> Operator | None:
+def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: float) -> Operator | None:
     n, is_stored = equations.shape[0], all(isinstance(term.F, Stored) for term in equations.terms)
-    if n < 2 or not (is_stored or n <= FEW_COLUMNS):
+    may_try = n <= FEW_COLUMNS or step_limit >= TRIAL_STEPS  # or it would cost more than the caller allows the solve
+    if n < 2 or not (is_stored or may_try):
         return None
-    squares = sum(_squared_norms(term) for term in equations.terms) * np.ones(n)
-    equations._products += PROBES * (not is_stored)
+    squares = _squared_norms(equations, FIRST_PROBES)
     used = squares[squares > 0]
     if not (used.size and (UNEVEN if is_stored else UNEVEN_BY_PROBES) * used.min() < used.max() < math.inf):
+        return None
+    if n > FEW_COLUMNS and not is_stored:
+        squares = _squared_norms(equations, MORE_PROBES)
+    equations.squared_column_norms = squares
+    if not (may_try or is_definite):
         return None
     scales = np.divide(1, np.sqrt(squares), out=np.zeros(n), where=squares > 0)
     if n <= FEW_COLUMNS:
         equations._products += n * (not is_stored)
         M: Operator | None = _exact(equations, scales)
     else:
-        M = _jacobi(equations, scales, is_definite)
+        small, large = np.quantile(scales[scales > 0], (0.1, 0.9))
+        steps = min(max(TRIAL_STEPS, TRIAL_STEPS_PER_RATIO * large / small), step_limit, STEPS_PER_UNKNOWN * n)
+        M = Product(Diagonal(scales), Diagonal(scales)) if is_definite else _jacobi(equations, scales, int(steps))
     if M is not None:
         M._is_own = True
     return M
 
 
-def _squared_norms(term: Term) -> np.ndarray:
-    rows, weight = term.F.shape[0], term.weight
-    if isinstance(weight, Operator):
-        weights = abs(weight.diagonal()).astype(float) if isinstance(weight, Stored) else np.ones(rows)
-    else:
-        weights = np.full(rows, weight)
-    if isinstance(term.adjoint, Stored):
-        return term.adjoint.in_precision(np.result_type(term.F.dtype, float))._squared_row_norms(weights)
-    probes = np.random.default_rng(0).standard_normal((PROBES, rows)) * np.sqrt(weights)
-    return np.mean([abs(term.adjoint._apply_vector(probe)) ** 2.0 for probe in probes], axis=0)
+def _squared_norms(equations: NormalEquations, probes: int) -> np.ndarray:
+    squares, rng = np.zeros(equations.shape[0]), np.random.default_rng(0)
+    for F, adjoint, weight, _ in equations.terms:
+        rows = F.shape[0]
+        if isinstance(weight, Operator):
+            weights = abs(weight.diagonal()).astype(float) if isinstance(weight, Stored) else np.ones(rows)
+        else:
+            weights = np.full(rows, weight)
+        if isinstance(adjoint, Stored):
+            squares += adjoint.in_precision(np.result_type(F.dtype, float))._squared_row_norms(weights)
+            continue
+        roots = np.sqrt(weights / probes)
+        for _ in range(probes):
+            probe = rng.uniform(-(3**0.5), 3**0.5, rows) * roots  # of variance 1, and quicker to draw than a normal one
+            squares += np.square(abs(adjoint._apply_vector(cast(probe, equations.dtype))), dtype=float)
+    if not all(isinstance(term.F, Stored) for term in equations.terms):
+        equations._products += probes // 2  # each is half of a product with the normal equations
+    return squares
 
 
 def _gram(equations: NormalEquations, T: np.ndarray) -> np.ndarray:
@@ -82,35 +103,40 @@ def _exact(equations: NormalEquations, scales: np.ndarray) -> Operator:
     return Product(Explicit(T), Explicit(T.conj().T))
 
 
-def _jacobi(equations: NormalEquations, scales: np.ndarray, is_definite: bool) -> Operator | None:
+def _jacobi(equations: NormalEquations, scales: np.ndarray, steps: int) -> Operator | None:
+    """Return Jacobi's preconditioner outside the null space, if trial solves of so many steps can find that."""
     n, jacobi = len(scales), Diagonal(scales**2)
-    if is_definite:
-        return Product(Diagonal(scales), Diagonal(scales))
     if sum(term.F.shape[0] for term in equations.terms) < np.count_nonzero(scales) - MOST_NULL_VECTORS:
         return None
     null, rng = np.empty((n, 0)), np.random.default_rng(0)
     while null.shape[1] <= MOST_NULL_VECTORS:
         projector = LowRankUpdate(Diagonal(np.ones(n)), null, weights=-np.ones(null.shape[1]))
         M = Product(projector, Product(jacobi, projector))
-        part = _null_part(equations, M, projector @ (scales * rng.standard_normal(n)), scales)
-        if part is None:
+        v = projector @ (scales * rng.standard_normal(n))
+        lost, is_solved = _lost_part(equations, M, v, scales, steps)
+        if _size(lost, scales) <= RECOVERED:
             return M
-        null = qr(np.column_stack([null, part]), mode="economic")[0]
+        if not is_solved:
+            return None
+        if abs(np.vdot(lost, equations @ lost)) >= limits(equations.dtype).eps * _size(lost, scales) ** 2:
+            return M
+        null = qr(np.column_stack([null, lost]), mode="economic")[0]
     return None
 
 
-def _null_part(equations: NormalEquations, M: Operator, v: np.ndarray, scales: np.ndarray) -> np.ndarray | None:
-    """Solve for v from its own exact data. What does not come back lies in the null space."""
+def _size(v: np.ndarray, scales: np.ndarray) -> float:
+    return float(np.linalg.norm(v[scales > 0] / scales[scales > 0]))
+
+
+def _lost_part(
+    equations: NormalEquations, M: Operator, v: np.ndarray, scales: np.ndarray, steps: int
+) -> tuple[np.ndarray, bool]:
+    """Solve for v from its own exact data. Return what does not come back, and whether the solve has converged:
+    then that part lies in the null space."""
     trial = NormalEquations([term._replace(data=term.F @ v) for term in equations.terms], v.shape)
-    eps, used = limits(equations.dtype).eps, scales > 0
-
-    def size(u: np.ndarray) -> float:
-        return float(np.linalg.norm(u[used] / scales[used]))
-
-    x, _, posterior = cg(trial, trial.pulled_back(trial.misfits(None)), M=M, rtol=eps**FIRST_LOOK, lookahead=0)
-    if size(v - x) > RECOVERED:
-        x, _, posterior = posterior.resume(rtol=eps**LAST_LOOK, lookahead=0)
+    eps, b = limits(equations.dtype).eps, trial.pulled_back(trial.misfits(None))
+    x, info, posterior = cg(trial, b, M=M, rtol=eps**FIRST_LOOK, maxiter=steps, lookahead=0)
+    if not info and _size(v - x, scales) > RECOVERED:
+        x, info, posterior = posterior.resume(rtol=eps**LAST_LOOK, maxiter=2 * steps, lookahead=0)
     equations._products += posterior.matvecs
-    part = v - x
-    is_null = size(part) > RECOVERED and abs(np.vdot(part, equations @ part)) < eps * size(part) ** 2
-    return part if is_null else None
+    return v - x, not info

@@ -11,7 +11,7 @@ from .._operators import Diagonal, MatrixLike, Operator, as_operator
 from .._operators.normal_equations import NormalEquations, Term
 from .cg import cg
 from .column_scaling import column_scaling
-from .options import tolerance
+from .options import count, tolerance
 from .posterior import Result
 
 
@@ -93,7 +93,8 @@ def least_squares(
     if not all_finite(b):
         raise ValueError("the product of Op's adjoint and y is not finite: Op or Weight contains NaN or infinity")
     if options.get("M") is None and options.get("nullspace") is None and not is_device_array(b):
-        options["M"] = column_scaling(equations, is_definite=damping > 0)
+        limit = math.inf if options.get("maxiter") is None else count(options["maxiter"], "maxiter")
+        options["M"] = column_scaling(equations, damping > 0, limit)
     return cg(equations, namespace(b).reshape(b, dims), x0, **options)
 
 

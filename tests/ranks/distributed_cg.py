@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 from mpi4py import MPI
 from numpy.testing import assert_allclose
-from systems import Counted, distance, exact, laplacian, noise, spd
+from systems import Counted, distance, exact, laplacian, neumann, noise, spd
 
 import scipy_probsolve as ps
 
@@ -87,6 +87,20 @@ def test_equals_the_serial_solve(backend, partition, options, preconditioned, dt
     assert_allclose(whole(posterior.x.interval(0.9)[1]), serial.x.interval(0.9)[1], rtol=1e-8)
     assert_allclose(posterior.error("energy"), serial.error("energy"), rtol=1e-6)
     assert_allclose(posterior.error_bound(1e-3), serial.error_bound(1e-3), rtol=1e-5)
+
+
+def test_a_null_space(partition):
+    ends = np.r_[1.0, np.full(N - 2, 2.0), 1.0]
+    A, constant = Tridiagonal(partition, ends), partition.scatter(np.ones(N))
+    x, info, posterior = ps.cg(A, partition.scatter(SIDE), nullspace=constant, rtol=0.3)
+    serial = ps.cg(Counted(neumann(N)), SIDE, nullspace=np.ones(N), rtol=0.3)[2]
+    assert info == 0
+    assert_allclose(whole(x), serial.x.mean)
+    assert_allclose(whole(posterior.x.std), serial.x.std, rtol=1e-4)
+    assert abs(whole(posterior.x.sample(1, rng=0)[0]).mean()) < 1e-6 * posterior.error()
+    assert distance(whole(posterior.resume(rtol=1e-12)[0]), np.linalg.pinv(neumann(N).toarray()) @ SIDE) < 1e-9
+    with pytest.raises(ValueError, match="not the null space"):
+        ps.cg(A, partition.scatter(SIDE), nullspace=[constant, partition.scatter(SIDE)])
 
 
 def test_two_reductions_an_iteration(partition):

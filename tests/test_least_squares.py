@@ -1,0 +1,144 @@
+"""Least squares, against NumPy's and PyLops'."""
+
+import numpy as np
+import pylops
+import pytest
+import scipy.linalg as la
+import scipy.sparse as sp
+import scipy.sparse.linalg as sla
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from pylops.optimization.leastsquares import normal_equations_inversion
+from systems import Counted, coverage, distance, energy, noise, spd
+
+import scipy_probsolve as ps
+
+FORMS = [np.array, sp.csr_array, Counted]
+
+
+def with_singular_values(values, rows):
+    U, V = (la.qr(noise((k, len(values)), k), mode="economic")[0] for k in (rows, len(values)))
+    return U * values @ V.T
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_least_squares_is_pylops(dtype):
+    forward = pylops.MatrixMult(noise((7, 5), 0, dtype), otherdims=(4,), dtype=dtype)
+    y, smooth = noise((7, 4), 1, dtype), pylops.Laplacian((5, 4), dtype=dtype)
+    options = {
+        "Regs": [smooth],
+        "dataregs": [noise(20, 2, dtype)],
+        "epsRs": [0.7],
+        "epsI": 0.3,
+        "Weight": pylops.MatrixMult(spd(28, dtype=dtype), dtype=dtype),
+        "rtol": 1e-12,
+    }
+    x, info, posterior = ps.least_squares(forward, y, **options)
+    assert (info, x.shape, posterior.x.std.shape) == (0, (5, 4), (5, 4))
+    assert_allclose(x.ravel(), normal_equations_inversion(forward, y.ravel(), **options)[0].ravel(), atol=1e-9)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_least_squares_is_numpys(form):
+    F, y = noise((30, 10)), noise(30, 1)
+    assert_allclose(ps.least_squares(form(F), y, rtol=1e-12)[0], np.linalg.lstsq(F, y)[0])
+    for arguments, why in [((y[:5],), "y has shape"), ((y * np.nan,), "y contains"), ((y, [np.eye(3)]), "Regs")]:
+        with pytest.raises(ValueError, match=why):
+            ps.least_squares(form(F), *arguments)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_line_through_the_years(form):
+    years = np.arange(2000, 2020)
+    x, info, _ = ps.least_squares(form(np.c_[np.ones(20), years]), 3 + (years - 2000) / 2)
+    assert info == 0
+    assert_allclose(x, [-997, 0.5], rtol=1e-8)
+
+
+@pytest.mark.parametrize("condition", [1e4, 1e7])
+def test_as_accurate_as_lsqr(condition):
+    F, solution = with_singular_values(np.geomspace(1, 1 / condition, 12), 60), noise(12)
+    x = ps.least_squares(Counted(F), F @ solution, M=np.eye(12), rtol=0, maxiter=1000)[0]
+    theirs = sla.lsqr(F, F @ solution, atol=0, btol=0, conlim=0, iter_lim=1000)[0]
+    assert distance(x, solution) < max(5 * distance(theirs, solution), 1e-16 * condition)
+
+
+@given(
+    st.integers(1, 25),
+    st.integers(0, 3),
+    st.sampled_from([0, 1, 3]),
+    st.sampled_from(FORMS),
+    st.sampled_from([float, complex]),
+    st.integers(0, 9),
+)
+def test_any_units_and_rank_give_the_fit_of_least_norm(rank, lacking, decades, form, dtype, seed):
+    units = 10 ** np.random.default_rng(seed).uniform(-decades, decades, rank + lacking)
+    left = noise((40, rank), seed, dtype)
+    right = np.c_[np.eye(rank), noise((rank, lacking), seed + 1, dtype)] * units
+    y, start = noise(40, seed + 2, dtype), noise(rank + lacking, 3) * (seed % 2)
+    expected = start + la.pinv(right) @ (la.lstsq(left, y)[0] - right @ start)
+    x, info, _ = ps.least_squares(form(left @ right), y, x0=start, xtol=1e-6)
+    assert info == 0
+    assert distance(x, expected) < 1e-5
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+@pytest.mark.parametrize("lacking", [0, 2])
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_many_columns_in_different_units(form, lacking, dtype):
+    F = noise((900, 300), 0, dtype)
+    F = np.c_[F, F[:, :lacking] + F[:, 5 : 5 + lacking]] * 10 ** np.random.default_rng(0).uniform(-2, 2, 300 + lacking)
+    x, info, posterior = ps.least_squares(form(F), y := noise(900, 1))
+    expected = la.lstsq(F, y, cond=1e-11)[0]
+    assert info == 0
+    assert distance(x, expected) < 1e-4
+    assert 0.2 < posterior.error() / np.linalg.norm(x - expected) < 5
+
+
+def test_many_columns_of_an_operator_in_different_units():
+    F, y = noise((900, 300)) * 10 ** np.random.default_rng(0).uniform(-2, 2, 300), noise(900, 1)
+    x, info, _ = ps.least_squares(Counted(F), y)
+    assert info == 0
+    assert distance(x, la.lstsq(F, y)[0]) < 1e-3
+
+
+def test_more_unknowns_than_data_in_different_units():
+    F, y = noise((100, 400)) * 10 ** np.random.default_rng(0).uniform(-2, 2, 400), noise(100, 1)
+    assert distance(ps.least_squares(F, y, xtol=1e-6)[0], la.lstsq(F, y)[0]) < 1e-6
+
+
+@pytest.mark.parametrize("columns", [8, 300])
+def test_weights_and_damping_in_different_units(columns):
+    F = noise((700, columns)) * np.geomspace(1e-3, 1e3, columns)
+    y, weights = noise(700, 1), np.geomspace(1, 100, 700)
+    normal = F.T * weights @ F + 0.01 * np.eye(columns)
+    expected = la.cho_solve(la.cho_factor(normal), F.T @ (weights * y))
+    x, _, posterior = ps.least_squares(F, y, Weight=sp.diags_array(weights), epsI=0.1)
+    assert distance(x, expected) < 1e-4
+    assert posterior.error_bound(0.01) >= energy(normal, x - expected)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("decades", [0, 4])
+def test_resume_files_and_priors(form, decades, tmp_path):
+    F = with_singular_values(np.geomspace(1, 1e-2, 280), 500) * np.logspace(0, decades, 280)
+    y, other = noise((2, 500))
+    _, _, first = ps.least_squares(form(F), y, rtol=1e-2)
+    assert coverage(first.x, la.lstsq(F, y)[0]) > 0.9
+    first.save(tmp_path / "first")
+    assert_allclose(ps.Posterior.load(tmp_path / "first").x.std, first.x.std)
+    x, info, posterior = first.resume(xtol=1e-8)
+    assert info == 0
+    assert distance(x, la.lstsq(F, y)[0]) < 1e-8
+    x, info, _ = ps.least_squares(form(F), other, prior=posterior, xtol=1e-8)
+    assert info == 0
+    assert distance(x, la.lstsq(F, other)[0]) < 1e-8
+
+
+def test_a_small_budget_gives_the_plain_iterates_and_wide_intervals():
+    F, y = noise((500, 280)) * np.logspace(0, 4, 280), noise(500, 1)
+    x, _, posterior = ps.least_squares(F, y, maxiter=5)
+    assert posterior.matvecs == 6
+    assert_allclose(x, sla.lsqr(F, y, iter_lim=5)[0], rtol=1e-6)
+    assert coverage(posterior.x, la.lstsq(F, y)[0]) > 0.9
