@@ -217,7 +217,7 @@ def test_large_cupy_matrices_in_each_storage(cupy, kind):
     if kind == "one entry off":
         A.data[A.indptr[1000]] *= 1.001
     b = noise(A.shape[0], dtype=A.dtype)
-    x, info, posterior = ps.cg(cupy.sparse(A), cupy.array(b), M=cupy.sparse(jacobi(A)), rtol=1e-9)
+    x, info, posterior = ps.cg(cupy.sparse(A), cupy.array(b), M=cupy.sparse(jacobi(A)), rtol=1e-9, lookahead=0)
     assert info == 0
     assert residual(A, cupy.host(x), b) <= 1e-9
     assert posterior.matvecs == posterior.iterations + 1  # a wrong shortcut would have forced a restart

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 import scipy_probsolve as ps
 
 
-def _graph_laplacian(first, second, weights, diagonal):
+def graph_laplacian(first, second, weights, diagonal):
     n = len(diagonal)
     upper = sp.csr_array((-weights, (first.astype(np.int32), second.astype(np.int32))), shape=(n, n))
     both = upper + upper.T
@@ -24,7 +24,7 @@ def diffusion(*shape, contrast=10.0):
     first = np.concatenate([np.delete(nodes, -1, axis).ravel() for axis in range(len(shape))])
     second = np.concatenate([np.delete(nodes, 0, axis).ravel() for axis in range(len(shape))])
     weights = contrast ** np.random.default_rng(0).uniform(size=len(first))
-    return _graph_laplacian(first, second, weights, 1.0 * (nodes.ravel() < nodes[0].size))
+    return graph_laplacian(first, second, weights, 1.0 * (nodes.ravel() < nodes[0].size))
 
 
 def mesh(n):
@@ -33,7 +33,7 @@ def mesh(n):
     points = rng.uniform(size=(n, 2))
     triangles = Delaunay(points[cKDTree(points).indices]).simplices
     first, second = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
-    return _graph_laplacian(first, second, rng.uniform(0.5, 2, len(first)), np.full(n, 10 / n))
+    return graph_laplacian(first, second, rng.uniform(0.5, 2, len(first)), np.full(n, 10 / n))
 
 
 def elasticity(m):

@@ -20,7 +20,7 @@ from .._krylov.sweeps import SharedProduct, one_by_one
 from . import error_size
 from .models import estimate_error
 
-STEADY_UNREST, STEADY_STEPS = 0.7, 12  # a run that is this sure of itself, and this long, needs no look-ahead
+STEADY_UNREST, STEADY_STEPS = 0.7, 8  # a run that is this sure of itself, and this long, needs no look-ahead
 FEWEST_STEPS = 2  # one step shows only the largest eigenvalue in what is left
 # The most steps: enough to get past a plateau of a short run, then a share of the run that falls as it grows.
 MOST_STEPS, SHORT_SHARE, LONG_STEPS, LONG_SHARE = 10, 0.22, 30, 0.03

@@ -276,6 +276,9 @@ class Driver:
             norm = self.measured.norm
         message, precision = f"stalled at a relative residual of {norm / self.b_norm:.1e}", self.system.dtype.name
         if norm > self.eps**failure.NO_DIGITS * max(self.b_norm, self.norms[0]):
+            if not isinstance(method, ConjugateMethod):  # a prior may have squared the condition number
+                self.doubt = f"{message}, because A is singular or too ill-conditioned in {precision} precision"
+                return self._finish(self.doubt, probe=True)
             self.method.products += diagnosis.PROBES
             return self._finish(message, cause=failure.cause(self.system, self.freeze(copy=False), True, True))
         message = f"{message}, the limit of {precision} precision, before {self.rule.goal}"
