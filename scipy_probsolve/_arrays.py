@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from numbers import Number
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -134,3 +135,10 @@ def refuse_if_huge(shape: Sequence[int], dtype: np.dtype, request: str) -> None:
             f"{request} needs a dense array of shape {tuple(int(n) for n in shape)}, {size / 2**30:,.1f} GiB, "
             f"over the limit of {DENSE_LIMIT_BYTES // 2**30} GiB. Work with products or with chosen entries instead."
         )
+
+
+def numeric(values: np.ndarray) -> np.ndarray:
+    """Turn an array of Python numbers, which pandas makes of a table with mixed columns, into floating point."""
+    if values.dtype.kind != "O" or not values.ndim or not all(isinstance(v, Number | np.bool_) for v in values.flat):
+        return values
+    return values.astype(complex if any(map(np.iscomplexobj, values.flat)) else float)

@@ -107,7 +107,7 @@ def check_calibration(
     """
     operator = as_operator(A, "A")
     operator._require_square("check_calibration")
-    same_system: dict[str, Any] = {name: options[name] for name in ("M", "nullspace") if name in options}
+    same_system: dict[str, Any] = {name: options[name] for name in ("x0", "M", "nullspace") if name in options}
     if b is not None and solutions is not None:
         raise ValueError("give b or solutions, not both")
     if b is None:

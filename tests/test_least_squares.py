@@ -142,3 +142,34 @@ def test_a_small_budget_gives_the_plain_iterates_and_wide_intervals():
     assert posterior.matvecs == 6
     assert_allclose(x, sla.lsqr(F, y, iter_lim=5)[0], rtol=1e-6)
     assert coverage(posterior.x, la.lstsq(F, y)[0]) > 0.9
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_single_precision_is_raised_where_the_fit_needs_it(form):
+    years = np.arange(1990, 2024, dtype="f")
+    F, y = np.vander(years, 3).astype("f"), np.sin(years / 9)
+    sizes = np.linalg.norm(F, axis=0).astype(float)
+    assert_allclose(ps.least_squares(form(F), y)[0], la.lstsq(F / sizes, y.astype(float))[0] / sizes, rtol=1e-6)
+    assert ps.least_squares(form(noise((50, 3), 0, "f")), noise(50, 1, "f"))[0].dtype == np.float32
+
+
+def test_a_table_with_many_categories_and_mixed_types():
+    rng = np.random.default_rng(0)
+    dummies = [np.eye(15, dtype=bool)[rng.integers(15, size=900)].astype(object) for _ in range(20)]
+    table, y = np.hstack([*dummies, noise((900, 3)) * [1e4, 1, 1e-3]]), noise(900, 1)
+    assert distance(ps.least_squares(table, y)[0], la.lstsq(table.astype(float), y, cond=1e-11)[0]) < 1e-5
+
+
+def test_a_real_regulariser_of_a_complex_problem_and_a_vector_of_weights():
+    F, y, weights = noise((30, 20), 0, complex), noise(30, 1, complex), np.arange(1.0, 31)
+    smooth = pylops.SecondDerivative(20)
+    x = ps.least_squares(F, y, [smooth], Weight=weights, rtol=1e-12)[0]
+    normal = F.conj().T * weights @ F + smooth.todense().T @ smooth.todense()
+    assert_allclose(x, la.solve(normal, F.conj().T @ (weights * y)))
+
+
+def test_noisy_deblurring_with_little_damping_has_wide_intervals():
+    blur = pylops.signalprocessing.Convolve1D(400, np.exp(-(np.arange(-15, 16) ** 2) / 20), offset=15)
+    y = blur @ np.cumsum(noise(400)) + 0.01 * noise(400, 1)
+    expected = la.lstsq(np.r_[blur.todense(), 1e-3 * np.eye(400)], np.r_[y, np.zeros(400)])[0]
+    assert coverage(ps.least_squares(blur, y, epsI=1e-3)[2].x, expected) > 0.9

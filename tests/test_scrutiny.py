@@ -167,3 +167,23 @@ def test_the_diagnostic_takes_the_callers_own_b():
     assert ps.check_calibration(Counted(penalised(1e10)[0]), penalised(1e10)[1], lookahead=0).mean() < -3
     with pytest.raises(ValueError, match="b or solutions"):
         ps.check_calibration(A, B, solutions=B.T)
+
+
+def test_a_penalty_whose_rounding_outlasts_several_steps():
+    edge = np.arange(900) < 30
+    A, b = laplacian(30, 30) + sp.diags_array(4e30 * edge), 1 + 4e30 * edge * (300 + noise(900))
+    x, _, posterior = ps.cg(Counted(sp.csr_array(A)), b)
+    assert posterior.error() > np.linalg.norm(x - exact(A, b)) / 5
+
+
+def test_a_nearly_singular_kernel_keeps_its_best_x():
+    points = np.random.default_rng(1).random((1000, 2))
+    A = np.exp(-cdist(points, points, "sqeuclidean") / 0.18) + 1e-10 * np.eye(1000)
+    b = np.sin(5 * points[:, 0]) + 0.05 * noise(1000)
+    assert distance(ps.cg(A, b, xtol=1e-5, maxiter=500)[0], exact(A, b)) < 1e-3
+
+
+def test_the_diagnostic_starts_its_reference_from_the_callers_x0():
+    A, b = skfem.enforce(K, LOAD, x=VALUES, D=BOUNDARY)
+    start = np.where(np.isin(np.arange(len(b)), BOUNDARY), VALUES, 0)
+    assert ps.check_calibration(A, b, x0=start, rtol=1e-3).coverage[0.95] > 0.9

@@ -139,6 +139,16 @@ def test_an_inconsistent_system_ends_soon_with_advice(form, M, offset):
     assert np.linalg.norm(x) < 1e3 * np.linalg.norm(LEAST_NORM)
 
 
+def test_a_shifted_matrix_has_no_null_space():
+    with pytest.raises(ValueError, match="not the null space"):
+        ps.cg(A + 1e-4 * sp.eye_array(360), B, nullspace=ONES)
+
+
+def test_a_part_of_the_null_space_is_not_enough():
+    with pytest.warns(ps.ConvergenceWarning, match="do not span all"):
+        ps.cg(sp.block_diag([A, A], format="csr"), np.r_[B, B + 1], nullspace=np.ones(720))
+
+
 def test_a_consistent_system_needs_no_null_space(form):
     x, info, _ = ps.cg(form(A), B - B.mean(), rtol=1e-10)
     assert info == 0

@@ -16,6 +16,9 @@ RECENT_SHARE = 1 / 32  # of the run: the shortest stretch, which follows a chang
 NEAR_FALL, FAR_FALL = 2, 100  # of g over the two other stretches: one smooths over plateaus, one shows earlier ones
 RECENT_STEPS = 10  # over which the swing of α is taken: ghosts of large eigenvalues come back more often than this
 SHORT_RUN = 5  # steps; fewer have seen too little of the spectrum to extrapolate from
+# An ill-posed problem shows as a residual that falls only like a power of the steps, while x moves as far each time
+# that they double. Each sign counts fully at the second of its two values. So many steps are needed to see them.
+CRAWLING, UNSETTLED, STEPS_TO_SETTLE = (0.4, 0.55), (0.45, 0.7), 16
 
 
 class Trend(NamedTuple):
@@ -52,6 +55,15 @@ def trend(run: Lanczos, is_complete: bool = False) -> Trend:
     unseen = 1 + float(g[-1] / g[0]) ** (1 / steps) * (SHORT_RUN / steps) ** 4
     c = math.sqrt(recent_c) * math.sqrt(near_c) * unseen
     return Trend(c, swing, disagreement, math.log10(g[-2] / g[-1]) / 2 / steps, 1 - far / steps)
+
+
+def unsettled(run: Lanczos, seen: Trend) -> float:
+    """Return, from 0 to 1, how plainly x is still wandering off. Then nothing in the run says where it will end."""
+    steps = len(run.alphas)
+    if steps < STEPS_TO_SETTLE or seen.standstill <= CRAWLING[0]:
+        return 0.0
+    growth = run.distance_since(steps // 2) / run.distance_since(steps // 4, steps // 2)
+    return float(np.interp(seen.standstill, CRAWLING, (0, 1)) * np.interp(growth, UNSETTLED, (0, 1)))
 
 
 def _c_since(run: Lanczos, start: int) -> float:

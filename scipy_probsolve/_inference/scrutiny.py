@@ -7,7 +7,9 @@ where rows in different units may have hidden the error from the first.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
+from .._arrays import epsilon
 from .._backends import choose_backend
 from .._backends.system import System
 from .._krylov.checkpoints import FEW
@@ -26,6 +28,7 @@ FEWEST_STEPS = 2  # one step shows only the largest eigenvalue in what is left
 MOST_STEPS, SHORT_SHARE, LONG_STEPS, LONG_SHARE = 10, 0.22, 30, 0.03
 ERRATIC_UNREST, ERRATIC_STEPS = 2.0, 30  # a run that is still this unsure by then may take so many
 ENOUGH = 2  # times the part of the error that the steps have found; once the rest cannot be more, they stop
+COLLAPSE = 0.5  # as a power of eps: the share of the residual that a step leaves if it meets only one eigenvalue
 LOOK_GROWTH = 1.4  # between looks at that
 SURPRISE = 1 / 3  # of the run's own estimate; a second opinion whose first steps find less is dropped
 LIGHT = FEW._replace(pairs=4, segments=3)  # all that the shape of an error needs
@@ -62,11 +65,17 @@ class Scout:
 
     def _has_seen_enough(self) -> bool:
         run = self.method.turned_run()
+        if self.taken < self.most and self.method.system.has_cheap_M and self._has_collapsed():
+            return False  # it was the rounding of far larger rows, which may hide more for some steps yet
         seen = error_size.trend(run)
         if self.taken >= self.most and seen.unrest < ERRATIC_UNREST:
             return True
         rest = seen.c * math.sqrt(seen.swing * 2 * run.smoothed[-1])
         return rest < ENOUGH * run.distance_since(self.first) * 0.1**seen.unrest
+
+    def _has_collapsed(self) -> bool:
+        least = epsilon(self.method.b) ** COLLAPSE
+        return any(after < least * before for before, after in pairwise(self.norms[-self.taken - 1 :]))
 
     def run(self, steps: float = math.inf) -> None:
         while not self.is_done and self.taken < steps:

@@ -26,6 +26,7 @@ CONSTANT_SHARE = 0.03  # of the variance, along the constant vector: slow modes 
 LEAST_TAIL = 0.35  # what the shape's own errors need, were the size known
 ROUNDING_TAIL = 1.2  # the error behind rounding turns on a few small eigenvalues
 HEAVY_TAIL = 2.0  # beyond this, a tail reaches no further than the size of x
+UNSETTLED_TAIL = 2.5  # added where x is still wandering after a look-ahead: it then reaches about the size of x
 UNSEEN_START = 2400  # times what the product with x0 suggests; a start that is any good has left mostly slow modes
 NEGLIGIBLE_ROUNDING = 1e-3  # of the residual
 
@@ -39,6 +40,7 @@ class Size(NamedTuple):
     l2: float
     tail: float
     directions: Callable[[], list[Direction]] = list
+    least_tail: float = LEAST_TAIL  # however much of the error further steps may find
 
 
 def extrapolated(evidence: ConjugateEvidence, space: Space) -> Size:
@@ -56,8 +58,8 @@ def extrapolated(evidence: ConjugateEvidence, space: Space) -> Size:
     if not turned:  # the direction is the last one: scale it to the next one's norm
         length *= run.beta[-1] * math.sqrt(run.smoothed[-2] / run.smoothed[-1])
     energy, l2 = math.sqrt(c * run.smoothed[-1]), c * error_size.length_per_c(run) * length
-    tail = LEAST_TAIL + seen.tail
-    return Size(scaling.unit * energy, scaling.unit * l2, tail, lambda: _latest_moves(evidence))
+    tail, least = LEAST_TAIL + seen.tail, LEAST_TAIL + UNSETTLED_TAIL * error_size.unsettled(run, seen)
+    return Size(scaling.unit * energy, scaling.unit * l2, tail, lambda: _latest_moves(evidence), least)
 
 
 def _before_any_step(evidence: Evidence, space: Space) -> Size:
@@ -101,7 +103,7 @@ def found_by(scout: Evidence, since: int, space: Space) -> Size:
     l2 = math.hypot(found, rest.l2, math.sqrt(found) * math.sqrt(rest.l2))
     share = rest.l2 / l2 if 0 < l2 < math.inf else 1.0
     # Only the rest's share of the variance keeps its tail.
-    tail = LEAST_TAIL + math.log10(1 + share**2 * (10 ** min(rest.tail - LEAST_TAIL, 99) - 1))
+    tail = max(LEAST_TAIL + math.log10(1 + share**2 * (10 ** min(rest.tail - LEAST_TAIL, 99) - 1)), rest.least_tail)
     return Size(energy, l2, tail, lambda: [(scout.x, 1 - share), *((v, share * w) for v, w in rest.directions())])
 
 

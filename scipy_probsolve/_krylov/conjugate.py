@@ -18,6 +18,7 @@ from .method import Exhausted, Measurement, Misled, is_far_off, measure
 from .scaling import Scaling, factor_for_A, factor_for_M, residual_unit
 
 SHORT_SOLVE = 20  # steps; in fewer, one more product with a costly M would show in the time
+BASIS_ROUNDING = 5  # times the run's own: what projecting on an ill-conditioned basis leaves in the residual
 NEGLIGIBLE_GAP = 1e-4  # of the residual; it is not worth finding out where a smaller one lies
 
 
@@ -117,13 +118,20 @@ class ConjugateMethod:
         norm = self.count_step(square)
         if deflation is None:
             return norm
-        if deflation.spans_all:
+        if deflation.spans_all or (deflation.active and self._rises_from_rounding()):
             raise Exhausted(norm)
         if deflation.misleads(recurrence.alphas, recurrence.rhos, square):
             deflation.drop()
             self.is_spoilt = True
             raise Misled(norm)
         return norm
+
+    def _rises_from_rounding(self) -> bool:
+        """Projected directions cannot remove the rounding in the residual, and then make it grow."""
+        rhos = [abs(rho) for rho in self.recurrence.rhos[-3:]]
+        if len(rhos) < 3 or not rhos[0] < rhos[1] < rhos[2]:
+            return False
+        return math.sqrt(rhos[0]) < BASIS_ROUNDING * self._run().likely_gap(epsilon(self.b))
 
     def count_step(self, square: float) -> float:
         """Do what is due after a step that left rᴴr at `square`, and return the residual's norm."""

@@ -22,8 +22,9 @@ NO_DIGITS = 1 / 8  # as a power of eps: a stall at a larger relative residual me
 
 ADVICE = {
     "A is not positive definite": "If it is singular, give nullspace=; if indefinite, use scipy.sparse.linalg.minres",
-    "M is not positive definite": "If that is because A is singular, give its null space as nullspace=",
+    "M is not positive definite": "If it was made from a singular A, give nullspace=; if A is indefinite, use minres",
 }
+TOO_FEW = "; the vectors given do not span all of it"
 SINGULAR = "A is singular in {} precision, and b has a part in its null space. Give that space as nullspace="
 
 
@@ -67,7 +68,7 @@ def cause(system: System, evidence: Evidence, probe: bool, seems_singular: bool)
         if not (found or seems_singular):
             found = evidence.asymmetry(system.space)
     if not found and seems_singular and not evidence.indefiniteness(plain=True):
-        return SINGULAR.format(system.dtype.name)
+        return SINGULAR.format(system.dtype.name) + (TOO_FEW if system.space.null else "")
     found = found or evidence.indefiniteness()
     return f"{found}. {ADVICE[found]}" if found in ADVICE and "nullspace" not in evidence.outcome.message else found
 

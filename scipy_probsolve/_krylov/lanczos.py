@@ -54,11 +54,11 @@ class Lanczos:
     def step_lengths(self) -> np.ndarray:
         return self.drops / np.sqrt(self.smoothed[: len(self.alphas)])
 
-    def distance_since(self, step: int) -> float:
+    def distance_since(self, step: int, until: int | None = None) -> float:
         """Return how far x has moved since it had taken so many steps."""
-        drops = self.drops[step:]
+        drops = self.drops[step:until]
         onward = 2 * np.cumsum(drops[::-1])[::-1] - drops
-        return math.sqrt(drops / self.smoothed[step : len(self.alphas)] @ onward)
+        return math.sqrt(drops / self.smoothed[step : step + len(drops)] @ onward)
 
     def likely_gap(self, eps: float) -> float:
         """Return the rounding to expect in the residual, in the norm of M: eps ‖M A‖ ‖x − x₀‖."""

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._arrays import Array, floating
+import numpy as np
+
+from .._arrays import Array, cast, floating
 from .base import Operator
+from .leaves import Stored
 
 
 class Term(NamedTuple):
@@ -14,6 +17,11 @@ class Term(NamedTuple):
     adjoint: Operator
     weight: Operator | float
     data: Array  # None for zero
+
+    def in_precision(self, dtype: np.dtype) -> "Term":
+        F, adjoint = (part.in_precision(dtype) if isinstance(part, Stored) else part for part in self[:2])
+        data = None if self.data is None else cast(self.data, np.result_type(dtype, self.data.dtype))
+        return Term(F, adjoint, self.weight, data)
 
     def weighted(self, v: Array) -> Array:
         if isinstance(self.weight, Operator):

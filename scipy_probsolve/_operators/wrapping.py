@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from .._arrays import (
     is_dense,
     is_device_array,
+    numeric,
 )
 from .base import MatrixLike, Operator, is_operator
 from .leaves import Explicit, Opaque
@@ -41,7 +42,7 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
             raise ValueError(f"expected 2-D {name}, but its shape is {matrix.shape}")
         return Opaque(matrix, name)
     if not (sp.issparse(matrix) or is_device_array(matrix) or is_cupy_sparse(matrix)):
-        array = np.asarray(matrix)
+        array = numeric(np.asarray(matrix))
         if array.dtype.kind not in "biufc":
             raise TypeError(
                 f"{name} must be an array of numbers, a sparse matrix or an object with shape and matvec, "

@@ -6,10 +6,11 @@ Scaling the columns alone would change which solution has the least norm, so the
 import math
 
 import numpy as np
-from scipy.linalg import eigh, qr
+from scipy.linalg import eigh, eigvalsh, qr
 
 from .._arrays import cast, limits
 from .._krylov.driver import STEPS_PER_UNKNOWN
+from .._krylov.lanczos import EPS
 from .._operators import Diagonal, Explicit, LowRankUpdate, Operator, Stored
 from .._operators.composite import Product
 from .._operators.normal_equations import NormalEquations
@@ -24,7 +25,10 @@ FIRST_PROBES, UNEVEN_BY_PROBES, MORE_PROBES = 8, 1e4, 40
 TRIAL_STEPS, TRIAL_STEPS_PER_RATIO = 200, 20
 FEW_COLUMNS = 256  # reading so many costs about as many products as iterating on them would
 BLOCK_ENTRIES = 2**23  # of the data's space, multiplied at a time
-RANK_EPS = 1000  # a singular value of the scaled columns under this many eps is their rounding
+MOST_COLUMNS = 2048  # that are read where trial solves fail; their eigenvalues take a second
+# A singular value of the scaled columns is rounding if it is under this many eps of the work, or of the entries.
+RANK_EPS, ENTRY_EPS = 1000, 16
+SINGLE_CONDITION = 100  # of the scaled columns; their normal equations then take most digits of single precision
 MOST_NULL_VECTORS = 16  # each takes a solve to find; with more, the columns are left as they are
 # As powers of eps, the residuals at which a trial solve is first looked at, and at which it is ended.
 FIRST_LOOK, LAST_LOOK = 0.4, 0.8
@@ -33,30 +37,40 @@ RECOVERED = 0.01
 
 
 def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: float) -> Operator | None:
+    """Return M, if one is needed. It may raise the precision of `equations`."""
     n, is_stored = equations.shape[0], all(isinstance(term.F, Stored) for term in equations.terms)
     may_try = n <= FEW_COLUMNS or step_limit >= TRIAL_STEPS  # or it would cost more than the caller allows the solve
     if n < 2 or not (is_stored or may_try):
         return None
     squares = _squared_norms(equations, FIRST_PROBES)
     used = squares[squares > 0]
-    if not (used.size and (UNEVEN if is_stored else UNEVEN_BY_PROBES) * used.min() < used.max() < math.inf):
+    if not (used.size and used.max() < math.inf):
+        return None
+    if used.max() <= (UNEVEN if is_stored else UNEVEN_BY_PROBES) * used.min():
+        if is_stored and n <= FEW_COLUMNS and equations.dtype.char in "fF":
+            _fit_precision(equations, eigvalsh(_gram(equations, np.eye(n)[:, squares > 0])))
         return None
     if n > FEW_COLUMNS and not is_stored:
         squares = _squared_norms(equations, MORE_PROBES)
     equations.squared_column_norms = squares
-    if not (may_try or is_definite):
-        return None
-    scales = np.divide(1, np.sqrt(squares), out=np.zeros(n), where=squares > 0)
-    if n <= FEW_COLUMNS:
-        equations._products += n * (not is_stored)
-        M: Operator | None = _exact(equations, scales)
-    else:
+    scales, M = np.divide(1, np.sqrt(squares), out=np.zeros(n), where=squares > 0), None
+    if n > FEW_COLUMNS and is_definite:
+        M = Product(Diagonal(scales), Diagonal(scales))
+    elif n > FEW_COLUMNS and may_try:
         small, large = np.quantile(scales[scales > 0], (0.1, 0.9))
         steps = min(max(TRIAL_STEPS, TRIAL_STEPS_PER_RATIO * large / small), step_limit, STEPS_PER_UNKNOWN * n)
-        M = Product(Diagonal(scales), Diagonal(scales)) if is_definite else _jacobi(equations, scales, int(steps))
+        M = _jacobi(equations, scales, int(steps))
+    if M is None and may_try and n <= MOST_COLUMNS:
+        equations._products += n * (not is_stored)
+        M = _exact(equations, scales)
     if M is not None:
         M._is_own = True
     return M
+
+
+def _fit_precision(equations: NormalEquations, eigenvalues: np.ndarray) -> None:
+    if eigenvalues[-1] > SINGLE_CONDITION**2 * eigenvalues[0]:
+        equations.dtype = np.result_type(equations.dtype, float)
 
 
 def _squared_norms(equations: NormalEquations, probes: int) -> np.ndarray:
@@ -84,26 +98,27 @@ def _gram(equations: NormalEquations, T: np.ndarray) -> np.ndarray:
     return T.conj().T @ np.hstack([equations.apply(T[:, j : j + width]) for j in range(0, T.shape[1], width)])
 
 
-def _exact(equations: NormalEquations, scales: np.ndarray) -> Operator:
+def _exact(equations: NormalEquations, scales: np.ndarray) -> Product:
     """Return the pseudo-inverse of the normal equations as T Tᴴ."""
     n, eps = len(scales), limits(equations.dtype).eps
     T = np.diag(scales)[:, scales > 0]
     values, vectors = eigh(_gram(equations, T))
+    _fit_precision(equations, values)
     # One Gram matrix resolves singular values down to √eps. A second, of the columns as that evens them, the rest.
-    floor = n * limits(np.dtype(float)).eps * values[-1]
+    floor = n * EPS * values[-1]
     T, is_blurred = T @ vectors / np.sqrt(np.maximum(values, floor)), values[0] < math.sqrt(floor * values[-1])
     values = np.ones(len(values))
     if is_blurred:
         values, vectors = eigh(_gram(equations, T))
         T = T @ vectors
     lengths = np.linalg.norm(T[scales > 0] / scales[scales > 0, None], axis=0)
-    is_null = values <= np.maximum((RANK_EPS * eps * lengths) ** 2, n * limits(np.dtype(float)).eps)
+    is_null = values <= np.maximum((max(RANK_EPS * EPS, ENTRY_EPS * eps) * lengths) ** 2, n * EPS)
     null, T = qr(T[:, is_null], mode="economic")[0], T[:, ~is_null] / np.sqrt(values[~is_null])
     T = T - null @ (null.conj().T @ T)
     return Product(Explicit(T), Explicit(T.conj().T))
 
 
-def _jacobi(equations: NormalEquations, scales: np.ndarray, steps: int) -> Operator | None:
+def _jacobi(equations: NormalEquations, scales: np.ndarray, steps: int) -> Product | None:
     """Return Jacobi's preconditioner outside the null space, if trial solves of so many steps can find that."""
     n, jacobi = len(scales), Diagonal(scales**2)
     if sum(term.F.shape[0] for term in equations.terms) < np.count_nonzero(scales) - MOST_NULL_VECTORS:

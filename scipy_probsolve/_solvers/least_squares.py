@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Array, all_finite, floating, is_device_array, namespace, on_device_of
-from .._operators import Diagonal, MatrixLike, Operator, as_operator
+from .._arrays import Array, all_finite, floating, is_complex, is_device_array, namespace, numeric, on_device_of
+from .._operators import Diagonal, MatrixLike, Opaque, Operator, as_operator
 from .._operators.normal_equations import NormalEquations, Term
 from .cg import cg
 from .column_scaling import column_scaling
@@ -46,7 +46,7 @@ def least_squares(
     x0 : array with N entries, optional
         Where to start.
     Weight : array, sparse matrix or operator, shape (K, K), optional
-        Makes the first term ``(Op x − y)ᴴ Weight (Op x − y)``.
+        Makes the first term ``(Op x − y)ᴴ Weight (Op x − y)``. A vector stands for its diagonal matrix.
     dataregs : sequence of arrays, optional
         What each regulariser should give. The default is zero.
     epsI : float, optional
@@ -74,7 +74,9 @@ def least_squares(
     )
     if not len(Regs) == len(epsRs) == len(dataregs):
         raise ValueError(f"there are {len(Regs)} Regs, {len(epsRs)} epsRs and {len(dataregs)} dataregs")
-    weight = 1.0 if Weight is None else as_operator(Weight, "Weight")
+    weight: Operator | float = 1.0
+    if Weight is not None:
+        weight = Diagonal(_data(Weight, forward, "Weight")) if np.ndim(Weight) == 1 else as_operator(Weight, "Weight")
     if isinstance(weight, Operator) and weight.shape != forward.shape[:1] * 2:
         raise ValueError(f"Weight has shape {weight.shape}, but Op has {forward.shape[0]} rows")
     terms = [Term(forward, forward.H, weight, _data(y, forward, "y"))]
@@ -87,19 +89,40 @@ def least_squares(
     if damping := tolerance(epsI, "epsI"):
         identity = Diagonal(on_device_of(terms[0].data, np.ones(forward.shape[1], np.float32)))
         terms.append(Term(identity, identity, damping**2, None))
+    if forward.dtype.kind == "c" or is_complex(terms[0].data):
+        terms[1:] = [term._replace(F=_for_complex(term.F), adjoint=_for_complex(term.adjoint)) for term in terms[1:]]
     dims = tuple(getattr(Op, "dims", forward.shape[1:]))
     equations = NormalEquations(terms, dims)
-    b = equations.pulled_back(equations.misfits(None))
+    b, precision = equations.pulled_back(equations.misfits(None)), equations.dtype
     if not all_finite(b):
         raise ValueError("the product of Op's adjoint and y is not finite: Op or Weight contains NaN or infinity")
     if options.get("M") is None and options.get("nullspace") is None and not is_device_array(b):
         limit = math.inf if options.get("maxiter") is None else count(options["maxiter"], "maxiter")
         options["M"] = column_scaling(equations, damping > 0, limit)
+    if equations.dtype != precision:
+        equations.terms = [term.in_precision(equations.dtype) for term in terms]
+        b = equations.pulled_back(equations.misfits(None))
     return cg(equations, namespace(b).reshape(b, dims), x0, **options)
 
 
+class _ByParts(Operator):
+    """A real operator, applied to the real and the imaginary part apart: PyLops' real operators take nothing else."""
+
+    def __init__(self, real: Operator) -> None:
+        super().__init__(real.dtype, real.shape, real._like)
+        self.real = real
+
+    def apply(self, X: Array) -> Array:
+        xp = namespace(X)
+        return self.real.apply(xp.real(X)) + 1j * self.real.apply(xp.imag(X)) if is_complex(X) else self.real.apply(X)
+
+
+def _for_complex(operator: Operator) -> Operator:
+    return _ByParts(operator) if isinstance(operator, Opaque) and operator.dtype.kind != "c" else operator
+
+
 def _data(values: Array, operator: Operator, name: str) -> Array:
-    values = values if is_device_array(values) else np.asarray(values)
+    values = values if is_device_array(values) else numeric(np.asarray(values))
     if math.prod(values.shape) != operator.shape[0]:
         raise ValueError(f"{name} has shape {tuple(values.shape)}, but its operator has {operator.shape[0]} rows")
     if not all_finite(values):

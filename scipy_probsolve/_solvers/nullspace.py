@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from .._arrays import Array, cast, copy_of, epsilon, is_complex, is_device_array, namespace, on_device_of
 from .._backends.system import System
 
-NULL = 0.3  # as a power of eps, the most that A may make of a null vector: room for assembly in a lower precision
+NULL, NULL_EPS = 1e-7, 100  # the most that A may make of a null vector: room for assembly in single precision
 DEPENDENT = 0.5  # as a power of eps; a vector with less outside the earlier ones adds nothing but rounding
 
 
@@ -57,5 +57,5 @@ def _require_null(system: System, null: list[Array]) -> None:
     v = sum(vector * weight for vector, weight in zip(null, weights, strict=True))
     made, noise = space.norm(system.times(copy_of(v))), space.noise(v, 0)
     usual = space.norm(system.times(noise * (xp.abs(v) + space.norm(v) / math.sqrt(space.size))))
-    if made > epsilon(v) ** NULL * usual:
+    if made > max(NULL, NULL_EPS * epsilon(v)) * usual:
         raise ValueError(f"nullspace is not the null space of A, which leaves {made / usual:.1e} of it")

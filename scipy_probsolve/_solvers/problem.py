@@ -17,6 +17,7 @@ from .._arrays import (
     floating,
     is_device_array,
     namespace,
+    numeric,
     numpy_dtype,
     power_of_two,
     zeros_like,
@@ -109,11 +110,9 @@ def _array(values: Array, name: str) -> Array:
         if is_device_array(values):
             return values
         values = np.asarray(values.toarray() if sp.issparse(values) else values)
-    if values.dtype.kind in "biufc":
-        return values
-    if values.dtype.kind != "O" or values.ndim == 0:
+    if values.dtype.kind not in "biufc" and (values := numeric(values)).dtype.kind not in "fc":
         raise TypeError(f"{name} must be an array of numbers, but its dtype is {values.dtype}")
-    return _array(np.array(values.tolist(), complex if any(map(np.iscomplexobj, values.flat)) else float), name)
+    return values
 
 
 def _space(n: int, dims: Sequence[int] | None, shape: tuple[int, ...]) -> tuple[Space, bool]:
