@@ -8,15 +8,26 @@ import scipy.sparse as sp
 from petsc4py import PETSc
 
 
-def main(folder, steps):
-    A, b, times = sp.load_npz(f"{folder}/A.npz"), np.load(f"{folder}/b.npy"), []
-    side = PETSc.Vec().createMPI(len(b))
+def distributed(A, b, block=1):
+    side = PETSc.Vec().createMPI(len(b), block)
     own = slice(*side.getOwnershipRange())
-    side.array[:], rows, x = b[own], A[own], side.duplicate()
-    general = PETSc.Mat().createAIJ(
-        A.shape, csr=(rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data)
-    )
-    general.setOption(PETSc.Mat.Option.SPD, True)
+    side.array[:], rows = b[own], A[own]
+    parts = rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data
+    matrix = PETSc.Mat().createAIJ([side.getSizes()] * 2, block, csr=parts)
+    matrix.setOption(PETSc.Mat.Option.SPD, True)
+    return matrix, side
+
+
+def gathered(x):
+    """Return all of x on the first rank, and None on the others."""
+    scatter, whole = PETSc.Scatter.toZero(x)
+    scatter.scatter(x, whole)
+    return None if PETSc.COMM_WORLD.rank else whole.array.copy()
+
+
+def main(folder, steps):
+    general, side = distributed(sp.load_npz(f"{folder}/A.npz"), np.load(f"{folder}/b.npy"))
+    x, times = side.duplicate(), []
     for matrix in (general, general.convert("sbaij", PETSc.Mat())):
         solver = PETSc.KSP().create()
         solver.setOperators(matrix)
@@ -29,10 +40,8 @@ def main(folder, steps):
             start = time.perf_counter()
             solver.solve(side, x)
             times.append(time.perf_counter() - start)
-    scatter, whole = PETSc.Scatter.toZero(x)
-    scatter.scatter(x, whole)
-    if PETSc.COMM_WORLD.rank == 0:
-        np.save(f"{folder}/x.npy", whole.array)
+    if (whole := gathered(x)) is not None:
+        np.save(f"{folder}/x.npy", whole)
         print(min(times))
 
 

@@ -19,6 +19,7 @@ from ._solvers.inverse import InverseOperator, scipy_style
 from ._solvers.least_squares import least_squares
 from ._solvers.policies import PolicyState
 from ._solvers.posterior import Posterior
+from ._solvers.preconditioner import preconditioner
 from ._solvers.solve import ConvergenceWarning
 from ._solvers.watching import IntermediateResult
 from .diagnostics import Calibration, check_calibration
@@ -47,6 +48,7 @@ __all__ = [
     "check_calibration",
     "least_squares",
     "plot",
+    "preconditioner",
     "problinsolve",
     "scipy_style",
 ]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from systems import distance, exact, gram, jacobi, laplacian, neumann, noise, residual, shuffled, spd, varied
 
 import scipy_probsolve as ps
+from scipy_probsolve._arrays import is_dense
 
 
 def _strict():
@@ -116,6 +117,20 @@ def test_a_second_opinion_on_rows_in_other_units(library):
     A, solution = sp.block_diag([1e8 * laplacian(12, 12), sp.eye_array(30)], format="csr"), noise(174)
     x, _, posterior = ps.cg(library.sparse(A), library.array(A @ solution))
     assert 0.5 < posterior.error() / np.linalg.norm(library.host(x) - solution) < 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("method", ["auto", "jacobi", "multigrid", "cholesky", "low_rank", "sparse_inverse"])
+def test_preconditioners_by_name(library, method, dtype):
+    A = varied(laplacian(30, 31), spread=0.1 + 1j if np.dtype(dtype).kind == "c" else 0.1).astype(dtype)
+    there, b = library.sparse(A), noise(930, dtype=dtype)
+    if method == "multigrid" and is_dense(there):
+        pytest.skip("the library has no sparse matrices")
+    x, info, posterior = ps.cg(there, library.array(b), M=method, rtol=1e-4)
+    assert info == 0
+    assert residual(A, library.host(x), b) <= 1e-4
+    assert posterior.iterations < {"multigrid": 20, "cholesky": 3}.get(method, 150)
+    assert_beside(ps.preconditioner(there, method) @ library.array(b), library.array(b))
 
 
 def test_least_squares(library):

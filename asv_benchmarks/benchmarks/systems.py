@@ -5,6 +5,7 @@ import math
 import numpy as np
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
+from scipy.ndimage import gaussian_filter
 from scipy.spatial import Delaunay, cKDTree
 from scipy.spatial.distance import cdist
 
@@ -25,6 +26,39 @@ def diffusion(*shape, contrast=10.0):
     second = np.concatenate([np.delete(nodes, 0, axis).ravel() for axis in range(len(shape))])
     weights = contrast ** np.random.default_rng(0).uniform(size=len(first))
     return graph_laplacian(first, second, weights, 1.0 * (nodes.ravel() < nodes[0].size))
+
+
+def smooth_diffusion(m, contrast):
+    """The same on a square, with a conductivity that varies over about ten cells."""
+    edges, field = sp.triu(diffusion(m, m), 1).tocoo(), gaussian_filter(noise(m, m), 4).ravel()
+    weights = contrast ** ((field[edges.row] + field[edges.col]) / field.std() / 8)
+    return graph_laplacian(edges.row, edges.col, weights, 1.0 * (np.arange(m * m) < m))
+
+
+def anisotropy(m):
+    from pyamg.gallery import diffusion_stencil_2d, stencil_grid
+
+    return sp.csr_array(stencil_grid(diffusion_stencil_2d(epsilon=0.01, theta=0.5), (m, m)))
+
+
+def disc(refinements):
+    """Linear elements on a mesh whose repeated refinement has scattered the numbers of neighbours."""
+    import skfem
+    from skfem.models.poisson import laplace, mass
+
+    basis = skfem.Basis(skfem.MeshTri.init_circle(refinements), skfem.ElementTriP1())
+    return sp.csr_array(laplace.assemble(basis) + mass.assemble(basis))
+
+
+def solid(m):
+    """An elastic cube of m³ elements, clamped at one face."""
+    import skfem
+    from skfem.models.elasticity import linear_elasticity
+
+    cube = skfem.MeshHex.init_tensor(*[np.linspace(0, 1, m + 1)] * 3)
+    basis = skfem.Basis(cube, skfem.ElementVector(skfem.ElementHex1()), intorder=2)
+    free = basis.complement_dofs(basis.get_dofs(lambda x: x[0] == 0))
+    return sp.csr_array(linear_elasticity(1.5, 1.0).assemble(basis)[free][:, free])
 
 
 def mesh(n):

@@ -11,7 +11,8 @@ from .._operators.normal_equations import NormalEquations
 from .base import Backend
 from .blas import BlasBackend
 from .data_space import DataSpaceBackend
-from .dense import DenseBackend, DenseMatrix
+from .dense import DenseBackend
+from .dense_matrix import DenseMatrix
 from .interrupts import uninterrupted
 from .system import System
 

@@ -1,20 +1,11 @@
 """NumPy vectors, updated in place through BLAS. It serves any operator and needs no compiler."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
-
 import numpy as np
-from scipy.linalg import get_blas_funcs
 
 from .base import Backend
+from .routines import routine
 from .space import BLAS_CHUNK, local_dot
 from .system import System
-
-
-@cache
-def routine(name: str, dtype: np.dtype) -> Callable[..., Any]:
-    return get_blas_funcs(name, dtype=dtype)
 
 
 class BlasBackend(Backend):

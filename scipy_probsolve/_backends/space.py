@@ -119,7 +119,8 @@ class Space:
         v = v * (1 / unit)
         return unit * math.sqrt(self.dot(v, v).real)
 
-    def noise(self, like: Array, seed: int) -> Array:
-        """Return a reproducible random vector."""
-        values = np.random.default_rng([seed, self.offset]).standard_normal(like.shape[0])
-        return on_device_of(like, values.astype(numpy_dtype(like)))
+    def noise(self, like: Array, seed: int, period: int | None = None) -> Array:
+        """Return a reproducible random vector, whose entries may repeat with a `period`."""
+        n = like.shape[0]
+        values = np.random.default_rng([seed, self.offset]).standard_normal(min(n, period or n))
+        return on_device_of(like, np.resize(values.astype(numpy_dtype(like)), n))

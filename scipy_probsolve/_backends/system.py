@@ -6,11 +6,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._arrays import Array, cast, copy_of, is_complex, namespace, numpy_dtype, power_of_two
-from .._operators import Diagonal, MatrixLike, Operator, Stored
+from .._arrays import Array, all_finite, cast, copy_of, floating, is_complex, namespace, numpy_dtype, power_of_two
+from .._operators import Diagonal, MatrixLike, Operator, Stored, dense
 from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
 from .costs import Cost
+from .dense_matrix import prepared
 from .space import Space
 
 # Whether there is an M, and whether the caller gave it or the solver made its own.
@@ -26,9 +27,19 @@ class Memo:
     steps: int = 0
     converted: Any = None  # the form of A that its backend has made, once that repays
     diagonal: Array = None  # the sizes of A's diagonal entries, once they have been read
+    opinion: Any = None  # the M for second opinions; False if there can be none
 
     def forget(self) -> None:
-        self.steps, self.converted, self.diagonal = 0, None, None
+        self.steps, self.converted, self.diagonal, self.opinion = 0, None, None, None
+
+
+def spread(sizes: Array) -> float:
+    """Return the largest over the smallest, but for zeros, which are the rows of isolated nodes."""
+    xp = namespace(sizes)
+    largest, smallest = float(xp.max(sizes)), float(xp.min(sizes))
+    if not smallest:
+        smallest = float(xp.min(xp.where(sizes > 0, sizes, xp.full_like(sizes, largest))))
+    return largest / smallest if smallest else 1.0
 
 
 class OutsideNullSpace(Operator):
@@ -52,61 +63,75 @@ class System:
         self,
         A: Operator,
         M: Operator | None,
-        M_diagonal: Array,
-        M_unit: float,
         space: Space,
         dtype: np.dtype,
         on_host: bool,
         sources: tuple[MatrixLike, MatrixLike | None],
     ) -> None:
         self.A, self.space, self.dtype, self.on_host = A, space, dtype, on_host
-        self.given_M, self.M_unit = M, M_unit  # the caller's M times this power of two
+        self.M_unit = 1.0  # `given_M` is the caller's times this power of two
+        self.M_diagonal: Array = None  # of an explicit M, up to scale
+        self.given_M = M = self._prepared(M) if isinstance(M, Stored) else M
         self.M = M = OutsideNullSpace(M, space, A) if space.null else M
-        self.M_diagonal = M_diagonal  # of an explicit M, up to scale; None otherwise
         self.diagonal_M: Array = M.values if isinstance(M, Diagonal) else None  # where that is all of M
         self.has_cheap_M = M is None or self.diagonal_M is not None
-        self.sources = sources  # A and M as the caller gave them
+        self.sources = sources  # A and M as the caller gave them, or in M's place the solver's own choice
+        self.has_own_M = self.given_M is not None and self.given_M._is_own
         self.products = A._products  # that it has taken to set the system up
         self.cost, self.memo = Cost.of(A, space), Memo()
 
+    def _prepared(self, M: Stored) -> Stored:
+        found = M.as_diagonal()
+        diagonal = M.diagonal() if found is None else found.values
+        diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
+        peak = dense.largest(diagonal)
+        if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
+            raise ValueError("M contains NaN or infinity")
+        scale = 1 / power_of_two(peak) if peak else 1.0
+        self.M_diagonal = cast(diagonal * scale, self.dtype)
+        if found is None:
+            return prepared(M, self.dtype)
+        self.M_unit = scale
+        return Diagonal(self.M_diagonal)
+
     @property
     def metric(self) -> Metric:
-        return "none" if self.given_M is None else "own" if self.given_M._is_own else "given"
+        return "none" if self.given_M is None else "own" if self.has_own_M else "given"
+
+    def with_M(self, M: Operator | None, source: object) -> "System":
+        """Return the same system with an M of the solver's own."""
+        system = System(self.A, M, self.space, self.dtype, self.on_host, (self.sources[0], source))
+        system.has_own_M, system.products, system.memo = True, self.products, self.memo
+        return system
 
     def shares_products(self, like: Array) -> bool:
         """Tell whether several columns gain from one product with all of them."""
         return self.cost.is_dear and self.A._takes_blocks(like)
 
-    def outside_null_space(self, products: int) -> "System":
-        """Return the same system once its space knows the null space, which took so many products to check."""
-        system = System(
-            self.A, self.given_M, self.M_diagonal, self.M_unit, self.space, self.dtype, self.on_host, self.sources
-        )
-        system.products = self.products + products
-        return system
+    def keep_out_of_null_space(self) -> None:
+        """Hear that the space has come to know the null space."""
+        self.M, self.diagonal_M, self.has_cheap_M = OutsideNullSpace(self.given_M, self.space, self.A), None, False
+
+    def diagonal_sizes(self) -> Array:
+        """Return the sizes of A's diagonal entries, or None if reading them would take products."""
+        A, memo = self.A, self.memo
+        if isinstance(A, NormalEquations):
+            return A.squared_column_norms
+        if isinstance(A, Stored) and A.shape[0] and memo.diagonal is None:
+            memo.diagonal = abs(A.diagonal())
+        return memo.diagonal
 
     def rescaled(self) -> "System | None":
         """Return the system with Jacobi's preconditioner, if the rows of A are in units that M has not evened out."""
-        A, M, memo = self.A, self.given_M, self.memo
-        if not (M is None or isinstance(M, Diagonal)):
+        M = self.given_M
+        if not (M is None or isinstance(M, Diagonal)) or (sizes := self.diagonal_sizes()) is None:
             return None
-        if isinstance(A, NormalEquations):  # the run on the residual has no data, so it takes them as any operator
-            A, memo.diagonal = Scaled(A, 1.0), A.squared_column_norms
-        elif isinstance(A, Stored) and A.shape[0] and memo.diagonal is None:
-            memo.diagonal = abs(A.diagonal())
-        if (sizes := memo.diagonal) is None:
+        if not UNEVEN < spread(sizes if M is None else sizes * abs(M.values)) < math.inf:
             return None
         xp = namespace(sizes)
-        seen = sizes if M is None else sizes * xp.abs(M.values)
-        largest, smallest = float(xp.max(seen)), float(xp.min(seen))
-        if not smallest:  # the row of an isolated node
-            smallest = float(xp.min(xp.where(seen > 0, seen, xp.full_like(seen, largest))))
-        if not UNEVEN * smallest < largest < math.inf:
-            return None
-        unit = power_of_two(math.sqrt(float(xp.max(sizes))) * math.sqrt(smallest / largest * float(xp.max(sizes))))
-        jacobi = Diagonal(cast(unit / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf)), self.dtype))
-        system = System(A, jacobi, jacobi.values, unit, self.space, self.dtype, self.on_host, self.sources)
-        system.memo = memo
+        system = self.with_M(Diagonal(1 / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))), None)
+        if isinstance(self.A, NormalEquations):  # a run on the residual has no data, so it takes them as any operator
+            system.A = Scaled(self.A, 1.0)
         return system
 
     def times(self, v: Array) -> Array:

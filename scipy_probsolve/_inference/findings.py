@@ -43,6 +43,15 @@ class Settings(NamedTuple):
     lost: tuple[str, ...] = ()  # those that a file could not hold
 
 
+class Built(NamedTuple):
+    """The M that the solver has made, in words from which it can make it again."""
+
+    request: str
+    method: str
+    description: str
+    is_inherited: bool  # from an earlier solve, whose A may have been another
+
+
 class Findings(NamedTuple):
     solver: str
     columns: Sequence[Evidence]
@@ -50,6 +59,7 @@ class Findings(NamedTuple):
     settings: Settings
     metric: Metric
     M_diagonal: Array  # of an explicit M, up to scale; None otherwise
+    built: Built | None
 
     @property
     def preconditioned(self) -> bool:

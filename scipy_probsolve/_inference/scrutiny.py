@@ -1,7 +1,7 @@
 """The further products that a run's error bars need. They never change x.
 
-Look-ahead goes on with the same iteration. A second opinion starts another on A e = r, with Jacobi's preconditioner,
-where rows in different units may have hidden the error from the first.
+Look-ahead goes on with the same iteration. A second opinion starts another on A e = r: with multigrid or an
+exact factor where an eigenvalue may have hidden from the first, or with Jacobi where rows in different units may have.
 """
 
 import math
@@ -14,11 +14,13 @@ from .._backends import choose_backend
 from .._backends.system import System
 from .._krylov.checkpoints import FEW
 from .._krylov.conjugate import ConjugateMethod
+from .._krylov.diagnosis import PROBES
 from .._krylov.driver import Driver
 from .._krylov.evidence import Evidence, Inheritance, Outcome
 from .._krylov.method import Exhausted, Interruption, Measurement
 from .._krylov.scaling import underflow
 from .._krylov.sweeps import SharedProduct, one_by_one
+from .._preconditioners.opinion import strong_system
 from . import error_size
 from .models import estimate_error
 
@@ -31,6 +33,7 @@ ENOUGH = 2  # times the part of the error that the steps have found; once the re
 COLLAPSE = 0.5  # as a power of eps: the share of the residual that a step leaves if it meets only one eigenvalue
 LOOK_GROWTH = 1.4  # between looks at that
 SURPRISE = 1 / 3  # of the run's own estimate; a second opinion whose first steps find less is dropped
+SETTLED = 0.01  # of rᴴM r; a strong M that gets this far has found the error, whatever the run itself suggests
 LIGHT = FEW._replace(pairs=4, segments=3)  # all that the shape of an error needs
 
 
@@ -73,6 +76,10 @@ class Scout:
         rest = seen.c * math.sqrt(seen.swing * 2 * run.smoothed[-1])
         return rest < ENOUGH * run.distance_since(self.first) * 0.1**seen.unrest
 
+    def has_found_most(self) -> bool:
+        run = self.method.turned_run()
+        return bool(self.taken) and run.smoothed[-1] < SETTLED * run.smoothed[0]
+
     def _has_collapsed(self) -> bool:
         least = epsilon(self.method.b) ** COLLAPSE
         return any(after < least * before for before, after in pairwise(self.norms[-self.taken - 1 :]))
@@ -110,8 +117,8 @@ def scrutinised(
                 continue
             is_free = lookahead == 0 or (lookahead is None and not (confirming or driver.may_spend))
             most = 0 if is_free else lookahead or most_steps(outcome.iterations)
-            columns[j], spent = _with_second_opinion(driver, evidence, most, exactly=lookahead is not None)
-            if most > spent and isinstance(driver.method, ConjugateMethod):
+            columns[j], spent = _with_second_opinion(driver, evidence, most, lookahead, confirming)
+            if most > spent and isinstance(driver.method, ConjugateMethod) and not columns[j].is_settled:
                 fewest = most - spent if lookahead else _fewest_steps(evidence, driver.system, confirming)
                 if fewest:
                     scouts[j] = Scout(driver.method.fork(evidence), outcome, fewest, most - spent)
@@ -158,33 +165,38 @@ def _run_together(scouts: Sequence[Scout]) -> None:
         sweep(running)
 
 
-def _with_second_opinion(driver: Driver, evidence: Evidence, most: int, exactly: bool) -> tuple[Evidence, int]:
-    """Return the evidence with Jacobi's view of the error, if that may differ, and the products that it took."""
-    system = driver.system.rescaled()
-    if system is None:
+def _with_second_opinion(
+    driver: Driver, evidence: Evidence, most: int, lookahead: int | None, confirming: bool
+) -> tuple[Evidence, int]:
+    """Return the evidence with another preconditioner's view of the error, if that may differ, and its products."""
+    own, exactly, was_tried = driver.system, lookahead is not None, driver.system.memo.opinion is not None
+    strong = strong_system(own, evidence.b, evidence.outcome.iterations, confirming) if most and not exactly else None
+    driver.method.products += PROBES * (own.memo.opinion is not None and not was_tried)  # for the symmetry of A
+    if (system := strong or own.rescaled()) is None:
         return evidence, 0
     r = evidence.residual * evidence.scaling.unit if driver.measured is None else driver.measured.residual
     norm = system.space.norm(r)
     if not 0 < norm < math.inf:
         return evidence, 0
+    driver.method.rest()
     method = ConjugateMethod(choose_backend(system, r, most)(), r, norm, LIGHT, None, Inheritance())
     method.restart(Measurement(None, r, norm))
     method.direction()  # even with no step, r over the diagonal is a first idea of the error
-    most = -(-most // 2) if exactly else most
-    scout = Scout(
-        method, Outcome(None, "", "", 0, (norm,), math.nan, 0.0, norm, 0.0), most if exactly else FEWEST_STEPS, most
-    )
-    is_telling = True
+    most = -(-most // 2) if exactly else min(most, MOST_STEPS) if strong else most
+    fewest = most if exactly else FEWEST_STEPS
+    scout, is_telling = Scout(method, Outcome(None, "", "", 0, (norm,), math.nan, 0.0, norm, 0.0), fewest, most), True
     try:
-        scout.run(most if exactly else FEWEST_STEPS)
-        if not scout.is_done:
-            own = estimate_error(evidence, system.space).l2
-            if is_telling := system.space.norm(method.estimate()) > SURPRISE * own or own == math.inf:
-                scout.run()
+        scout.run(fewest)
+        if not (scout.is_done or strong):
+            expected = estimate_error(evidence, system.space).l2
+            is_telling = system.space.norm(method.estimate()) > SURPRISE * expected or expected == math.inf
+        if is_telling:
+            scout.run()
     finally:
         method.rest()
     driver.method.products += method.products
     second = scout.findings() if is_telling else None
     if second is not None and not second.indefiniteness():
-        evidence = replace(evidence, second=second)
+        is_settled = strong is not None and scout.norms[-1] < math.inf and scout.has_found_most()
+        evidence = replace(evidence, second=second, is_settled=is_settled)
     return evidence, method.products

@@ -137,19 +137,22 @@ def conjugate_estimate(evidence: ConjugateEvidence, space: Space, expect_roundin
     energy, l2 = behind_rounding(evidence, space, expect_rounding)
     tail = size.tail if l2 < size.l2 else max(ROUNDING_TAIL, size.tail + math.log10(size.l2 / l2) if size.l2 else 0.0)
     size = Size(math.hypot(size.energy, energy), math.hypot(size.l2, l2), tail, size.directions)
-    if evidence.second is not None and evidence.second.steps and size.l2 == math.inf:
-        size = Size(0.0, 0.0, 0.0)  # anything is better than knowing nothing
-    return ShapedEstimate(evidence, space, size)
+    return ShapedEstimate(evidence, space, size, l2)
 
 
 class ShapedEstimate(ErrorEstimate):
     """An error of a given size, mostly along a few directions. The larger of it and a second opinion counts."""
 
-    def __init__(self, evidence: Evidence, space: Space, size: Size) -> None:
+    def __init__(self, evidence: Evidence, space: Space, size: Size, rounding: float = 0.0) -> None:
         super().__init__(evidence, space)
         if evidence.second is not None:
             second = found_by(evidence.second, 0, space)
-            size = (second if second.l2 > size.l2 else size)._replace(energy=max(size.energy, second.energy))
+            if evidence.is_settled:  # the residual that it started from is only as good as its rounding
+                size = second._replace(tail=max(second.tail, ROUNDING_TAIL * (second.l2 < rounding)))
+            elif evidence.second.steps and size.l2 == math.inf:
+                size = second
+            else:
+                size = (second if second.l2 > size.l2 else size)._replace(energy=max(size.energy, second.energy))
         eps, self.directions = epsilon(evidence.b), size.directions
         self.l2 = math.hypot(size.l2, eps * self.x_norm / 2)
         self.energy = math.hypot(size.energy, eps * math.sqrt(self.x_norm) * math.sqrt(evidence.b_norm) / 2)

@@ -1,6 +1,7 @@
 """Conjugate gradients as a `Method`: the recurrence, with its scaling, checkpoints and deflation."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -238,6 +239,10 @@ class ConjugateMethod:
             count_work(self.system, self.steps - self._counted)
         self._counted = self.steps
         self.backend.rest()
+
+    def indefiniteness(self, norms: Sequence[float]) -> str:
+        """Describe what the present run plainly shows against a definite A and M."""
+        return diagnosis.indefiniteness([self._run()], norms, self.scaling.unit, epsilon(self.b), plain=True)
 
     def turned_run(self) -> Lanczos:
         if len(self.recurrence.rhos) == len(self.recurrence.alphas):

@@ -1,11 +1,11 @@
 """Finding out why a solve failed. Good solves never pay for any of this."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, all_finite, conj, copy_of, epsilon
+from .._arrays import Array, all_finite, conj, copy_of, epsilon, on_device_of
 from .._backends.space import Space
 from .._backends.system import System
 from .._operators import Stored
@@ -14,6 +14,10 @@ from .evidence import Outcome
 from .lanczos import Lanczos
 
 PROBES = 2  # the products with A that it takes to probe it
+PERIODS = (
+    4093,
+    4099,
+)  # of the two probes: primes, which fall in step with no grid. Drawing every entry would take longer
 REPLACED_ROWS = "If they set boundary values, put those values in x0 as well, or eliminate their columns too"
 OTHER_SOLVERS = "scipy.sparse.linalg.bicgstab or gmres"
 CONJUGATE = 0.01  # of the energy; a run that is this near to conjugate is described well by its coefficients
@@ -30,16 +34,31 @@ def require_finite(system: System) -> None:
             raise ValueError(f"{name} contains NaN or infinity")
 
 
-def asymmetry(system: System, like: Array, name: Literal["A", "M"]) -> str:
-    """Probe A or M with two random vectors, and describe it if it is not Hermitian."""
-    space = system.space
-    operator, times = (system.A, system.times) if name == "A" else (system.given_M, system.precondition)
-    if operator is None:
+class Probe(NamedTuple):
+    """What two random vectors u and v show."""
+
+    v: Array
+    Au: Array
+    form: complex  # uᴴA v
+    tolerance: float  # more than its rounding
+
+
+def probe(system: System, like: Array, name: Literal["A", "M"], weights: np.ndarray | None = None) -> Probe:
+    """`weights` even out the rows, so that large ones cannot hide the rest."""
+    space, times = system.space, system.times if name == "A" else system.precondition
+    scales = 1.0 if weights is None else on_device_of(like, weights.astype(system.dtype, copy=False))
+    u, v = (space.projected(space.noise(like, seed, period) * scales) for seed, period in enumerate(PERIODS))
+    Au, Av = copy_of(times(u)), times(v)
+    return Probe(v, Au, space.dot(u, Av), epsilon(u) ** 0.5 * space.norm(Av * scales))
+
+
+def asymmetry(system: System, like: Array, name: Literal["A", "M"], seen: Probe | None = None) -> str:
+    """Describe A or M if a probe shows that it is not Hermitian."""
+    space, operator = system.space, system.A if name == "A" else system.given_M
+    if operator is None or operator._is_hermitian:
         return ""
-    u, v = space.projected(space.noise(like, 0)), space.projected(space.noise(like, 1))
-    Au, Av = copy_of(times(u)), copy_of(times(v))
-    forward, tolerance = space.dot(u, Av), epsilon(u) ** 0.5 * space.norm(Av)
-    if not abs(forward - space.dot(Au, v)) > tolerance:
+    v, Au, form, tolerance = seen or probe(system, like, name)
+    if not abs(form - space.dot(Au, v)) > tolerance:
         return ""
     if isinstance(operator, Stored) and operator.is_triangular():
         return f"{name} is not symmetric; only one triangle of it is stored"
@@ -47,7 +66,7 @@ def asymmetry(system: System, like: Array, name: Literal["A", "M"]) -> str:
         return f"A is not symmetric, as some rows but not their columns were replaced. {REPLACED_ROWS}"
     fault = "not symmetric"
     if system.dtype.kind == "c":
-        is_symmetric = abs(forward - space.dot(conj(Au), v)) <= tolerance
+        is_symmetric = abs(form - space.dot(conj(Au), v)) <= tolerance
         fault = "complex symmetric, not Hermitian" if is_symmetric else "not Hermitian"
     return f"{name} is {fault}. {'Use a symmetric M, or' if name == 'M' else 'Use'} {OTHER_SOLVERS}"
 

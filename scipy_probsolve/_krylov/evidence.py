@@ -66,7 +66,8 @@ class Evidence(ABC):
     inheritance: Inheritance = Inheritance()
     # Further steps, for the error bars alone. The x of each is the part of the error that it has found.
     ahead: "Evidence | None" = None  # the same run, some steps later
-    second: "Evidence | None" = None  # a run on A e = r with Jacobi's preconditioner
+    second: "Evidence | None" = None  # a run on A e = r with another preconditioner
+    is_settled: bool = False  # whether that has found the error so surely that the run's own trend no longer counts
 
     @property
     def takes_prior_at_its_word(self) -> bool:

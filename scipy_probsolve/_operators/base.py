@@ -38,6 +38,7 @@ class Operator(LinearOperator):
 
     _structured = False  # whether `_trace_with` avoids probing, whatever the other operator is
     _is_own = False  # whether a solver made it, as a preconditioner
+    _is_hermitian = False  # whether that is known, though its rounding may be that of a lower precision
     _products = 0  # with it, that setting up a solve has taken
 
     def __init__(self, dtype: DTypeLike, shape: tuple[int, int], like: Array = None) -> None:

@@ -15,6 +15,7 @@ from .._arrays import (
     matmul,
     namespace,
     numpy_dtype,
+    on_device_of,
 )
 from . import dense
 from .base import MatrixLike, Operator
@@ -218,12 +219,19 @@ class DeviceSparse(Stored):
 
     def with_values(self, values: Array) -> "DeviceSparse":
         """Return the matrix with the same pattern and other values."""
-        pointers, columns = self.pattern()
+        return self._from_parts(*self.pattern(), values, self.shape)
+
+    def beside(self, matrix: sp.csr_array) -> "DeviceSparse":
+        """Copy a matrix from the host to this one's library and device."""
+        pointers, columns, values = (on_device_of(self._like, a) for a in (matrix.indptr, matrix.indices, matrix.data))
+        return self._from_parts(pointers, columns, values, matrix.shape)
+
+    def _from_parts(self, pointers: Array, columns: Array, values: Array, shape: tuple[int, int]) -> "DeviceSparse":
         if is_torch_array(values):
             import torch
 
-            return DeviceSparse(torch.sparse_csr_tensor(pointers, columns, values, self.shape, check_invariants=False))
-        return DeviceSparse(type(self.matrix)((values, columns, pointers), shape=self.shape))
+            return DeviceSparse(torch.sparse_csr_tensor(pointers, columns, values, shape, check_invariants=False))
+        return DeviceSparse(type(self.matrix)((values, columns, pointers), shape=shape))
 
     def diagonal(self) -> Array:
         pointers, columns = self.pattern()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,13 @@ from .._krylov.evidence import Outcome
 from .._krylov.least_squares import LeastSquaresMethod
 from .._krylov.method import Method, measure_start
 from .._krylov.subspace import ProjectionMethod, SolutionEvidence, SolutionMethod, SubspaceEvidence
-from .._krylov.sweeps import SharedProduct
-from .._operators import MatrixLike
+from .._krylov.sweeps import SharedProduct, one_by_one
+from .._operators import MatrixLike, Operator
 from .._operators.normal_equations import NormalEquations
+from .._preconditioners.ladder import Choice, Ladder
+from .._preconditioners.subject import Subject
 from .._reuse.knowledge import Knowledge, Start, recall
+from .climbing import Climber
 from .options import Options
 from .policies import make_policy
 from .problem import Problem, check_system
@@ -34,8 +38,7 @@ NOT_STARTED = Outcome(None, "", "", 0, (0.0,), math.nan, 0.0, math.inf, 0.0)
 
 
 def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings | None = None) -> Solve:
-    system, options, columns = problem.system, problem.options, len(problem.sides)
-    rule = stopping_rule(options, system, problem.like)
+    system, options = problem.system, problem.options
     knowledge = None if prior is None else _knowledge(prior, problem)
     spent = (knowledge.products if knowledge else 0) + system.products
     starts = []
@@ -45,17 +48,53 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
         else:
             measured = measure_start(system, b, b_norm, x0)
             starts.append(Start(measured, int(measured.x is not None)))
-    make_backend = choose_backend(system, problem.like, options.step_limit, columns)
-    methods = {}
-    for (b, b_norm), start in zip(problem.sides, starts, strict=True):
-        deflation = _deflation(start.deflated, memory, b)
-        method = _method_for(system)(make_backend(), b, b_norm, memory, deflation, start.inheritance, columns)
-        method.products, spent = start.products + spent, 0
-        methods[driver := Driver(method, rule, options.maxiter)] = method
-        driver.start(start.measured)
-    solve = Solve(name, system, list(methods), options, Layout(system.space, problem.many, problem.like))
-    _share_products(solve, methods, memory)
+    solve = Solve(name, system, [], options, Layout(system.space, problem.many, problem.like))
+    starts[:1] = [start._replace(products=start.products + spent) for start in starts[:1]]
+    _start_drivers(solve, problem.sides, starts, memory, [[] for _ in starts])
+    _let_climb(solve, problem.ladder, memory)
     return solve
+
+
+def _start_drivers(
+    solve: Solve,
+    sides: Sequence[tuple[Array, float]],
+    starts: Sequence[Start],
+    memory: Memory,
+    pasts: list[list[float]],
+) -> None:
+    """`pasts` are the norms of the residual before each start."""
+    system, options, like, methods = solve.system, solve.options, solve.layout.like, {}
+    rule, make_backend = (
+        stopping_rule(options, system, like),
+        choose_backend(system, like, options.step_limit, len(sides)),
+    )
+    for (b, b_norm), start, past in zip(sides, starts, pasts, strict=True):
+        deflation = _deflation(start.deflated, memory, b)
+        method = _method_for(system)(make_backend(), b, b_norm, memory, deflation, start.inheritance, len(sides))
+        method.products = start.products
+        methods[driver := Driver(method, rule, options.maxiter)] = method
+        driver.limit, driver.norms = solve.drivers[len(methods) - 1].limit if solve.drivers else driver.limit, past
+        driver.start(start.measured)
+    solve.drivers, solve.sweep = list(methods), one_by_one
+    _share_products(solve, methods, memory)
+
+
+def _let_climb(solve: Solve, ladder: Ladder | None, memory: Memory) -> None:
+    if ladder is not None:
+        solve.review = Climber(ladder, solve, partial(_go_on_with, memory=memory))
+
+
+def _go_on_with(solve: Solve, system: System, memory: Memory) -> None:
+    """Start every column again from its x, on a system with another M."""
+    starts, spent, solve.system = [], system.products, system
+    for driver in solve.drivers:
+        method = driver.method
+        assert isinstance(method, ConjugateMethod)
+        measured = driver.measured or method.measure(driver.estimate())
+        starts.append(Start(measured, method.products + spent, None, method.inheritance))
+        spent = 0
+    sides = [(driver.method.b, driver.b_norm) for driver in solve.drivers]
+    _start_drivers(solve, sides, starts, memory, [driver.norms[:-1] for driver in solve.drivers])
 
 
 def _method_for(system: System) -> type[ConjugateMethod]:
@@ -104,6 +143,8 @@ def start_subspace(name: str, problem: Problem, kind: type[SubspaceEvidence], **
         raise NotImplementedError(
             f"{name} takes a prior or a policy on NumPy arrays only; cg runs on devices and ranks"
         )
+    if problem.ladder is not None:
+        system = problem.ladder.settled(system, problem.options.digits)
     diagnosis.require_finite(system)  # a unit direction would read only part of A
     none = np.empty((0, system.space.size), system.dtype)
     columns = [
@@ -146,8 +187,12 @@ def resume(past: Findings, A: MatrixLike, M: MatrixLike, changes: dict[str, Any]
         if (evidence.outcome.info or 0) < 0:
             raise ValueError(f"a solve cannot be resumed after it {evidence.outcome.message}")
     like = past.columns[0].b if past.columns else np.empty(layout.space.size)
-    system = check_system(A, M, layout.space, like)
-    if (system.given_M is not None) != past.preconditioned:
+    built = None if isinstance(M, Operator) and M._is_own else past.built
+    system, ladder = check_system(A, None if built else M, layout.space, like), None
+    if built is not None:
+        ladder = Ladder(Subject(system, like), built.request, len(past.columns), False, options.progress)
+        system = ladder.take(M) if isinstance(M, Choice) else ladder.build(built.method)
+    elif (system.given_M is not None) != past.preconditioned:
         raise ValueError(f"the solve had {'an' if past.preconditioned else 'no'} M, and resume needs the same")
     if conjugate := [evidence for evidence in past.columns if isinstance(evidence, ConjugateEvidence)]:
         solve = _resumed_conjugate(past.solver, conjugate, system, options, layout)
@@ -155,6 +200,11 @@ def resume(past: Findings, A: MatrixLike, M: MatrixLike, changes: dict[str, Any]
         solve = _subspace_solve(past.solver, past.columns, system, options, layout)
     for driver, evidence in zip(solve.drivers, past.columns, strict=True):
         driver.resume(evidence, check=was_stored)
+    if conjugate and built is not None:
+        memory = conjugate[0].history.memory
+        if built.is_inherited and not isinstance(M, Choice):  # the M that was built again may be another
+            _go_on_with(solve, system, memory)
+        _let_climb(solve, ladder, memory)
     return solve
 
 

@@ -49,8 +49,9 @@ def cg(
         Stop when ``norm(b - A @ x) <= max(rtol * norm(b), atol)``.
     maxiter : int, optional
         The most steps to take. The default is 10 N.
-    M : array, sparse matrix or operator, optional
-        A preconditioner, close to the inverse of A.
+    M : array, sparse matrix, operator or str, optional
+        A preconditioner, close to the inverse of A. With "auto" the solver builds the one that it expects to be
+        fastest. A method's name, as in `preconditioner`, builds that one.
     callback : callable, optional
         Called after each step with a copy of x, or with an `IntermediateResult` if its one parameter is named
         ``intermediate_result``. It may raise ``StopIteration`` to end the solve.
@@ -91,7 +92,12 @@ def cg(
     """
     reject_unknown("cg", unknown)
     keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
-    return complete(start_cg("cg", check_problem(A, b, x0, M, keywords, nullspace), memory, prior))
+    problem = check_problem(A, b, x0, M, keywords, nullspace, _M_of(prior))
+    return complete(start_cg("cg", problem, memory, prior))
+
+
+def _M_of(prior: Posterior | None) -> object:
+    return prior._sources[1] if isinstance(prior, Posterior) else None
 
 
 def start_cg(
@@ -125,7 +131,8 @@ class RepeatedSolver:
         self.memos: dict[np.dtype, Memo] = {}
 
     def start(self, b: Array, latest: Posterior | None = None, learning: bool = False) -> Solve:
-        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace)
+        earlier = _M_of(latest or self.prior)
+        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace, earlier, learning)
         problem.system.memo = self.memos.setdefault(problem.system.dtype, problem.system.memo)
         return start_cg("cg", problem, self.memory, latest or self.prior, learning)
 

@@ -14,6 +14,7 @@ from .._krylov.lanczos import EPS
 from .._operators import Diagonal, Explicit, LowRankUpdate, Operator, Stored
 from .._operators.composite import Product
 from .._operators.normal_equations import NormalEquations
+from .._preconditioners.base import Described
 from .cg import cg
 
 UNEVEN = 100  # the ratio of squared column norms from which the small columns can hide behind the large ones
@@ -36,13 +37,13 @@ FIRST_LOOK, LAST_LOOK = 0.4, 0.8
 RECOVERED = 0.01
 
 
-def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: float) -> Operator | None:
+def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: float) -> Described | None:
     """Return M, if one is needed. It may raise the precision of `equations`."""
     n, is_stored = equations.shape[0], all(isinstance(term.F, Stored) for term in equations.terms)
     may_try = n <= FEW_COLUMNS or step_limit >= TRIAL_STEPS  # or it would cost more than the caller allows the solve
     if n < 2 or not (is_stored or may_try):
         return None
-    squares = _squared_norms(equations, FIRST_PROBES)
+    squares = squared_norms(equations, FIRST_PROBES)
     used = squares[squares > 0]
     if not (used.size and used.max() < math.inf):
         return None
@@ -51,21 +52,29 @@ def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: fl
             _fit_precision(equations, eigvalsh(_gram(equations, np.eye(n)[:, squares > 0])))
         return None
     if n > FEW_COLUMNS and not is_stored:
-        squares = _squared_norms(equations, MORE_PROBES)
+        squares = squared_norms(equations, MORE_PROBES)
     equations.squared_column_norms = squares
-    scales, M = np.divide(1, np.sqrt(squares), out=np.zeros(n), where=squares > 0), None
+    scales, M = inverse_norms(squares), None
     if n > FEW_COLUMNS and is_definite:
         M = Product(Diagonal(scales), Diagonal(scales))
     elif n > FEW_COLUMNS and may_try:
         small, large = np.quantile(scales[scales > 0], (0.1, 0.9))
         steps = min(max(TRIAL_STEPS, TRIAL_STEPS_PER_RATIO * large / small), step_limit, STEPS_PER_UNKNOWN * n)
-        M = _jacobi(equations, scales, int(steps))
+        M = outside_null_space(equations, Diagonal(scales**2), scales, int(steps))
     if M is None and may_try and n <= MOST_COLUMNS:
         equations._products += n * (not is_stored)
-        M = _exact(equations, scales)
-    if M is not None:
-        M._is_own = True
-    return M
+        return pseudo_inverse(equations, scales)
+    return M and own(M, "jacobi")
+
+
+def own(M: Operator, description: str) -> Described:
+    described = Described(M, description)
+    described._is_own, described.explicit = True, None
+    return described
+
+
+def inverse_norms(squares: np.ndarray) -> np.ndarray:
+    return np.divide(1, np.sqrt(squares), out=np.zeros(len(squares)), where=squares > 0)
 
 
 def _fit_precision(equations: NormalEquations, eigenvalues: np.ndarray) -> None:
@@ -73,7 +82,7 @@ def _fit_precision(equations: NormalEquations, eigenvalues: np.ndarray) -> None:
         equations.dtype = np.result_type(equations.dtype, float)
 
 
-def _squared_norms(equations: NormalEquations, probes: int) -> np.ndarray:
+def squared_norms(equations: NormalEquations, probes: int) -> np.ndarray:
     squares, rng = np.zeros(equations.shape[0]), np.random.default_rng(0)
     for F, adjoint, weight, _ in equations.terms:
         rows = F.shape[0]
@@ -98,7 +107,7 @@ def _gram(equations: NormalEquations, T: np.ndarray) -> np.ndarray:
     return T.conj().T @ np.hstack([equations.apply(T[:, j : j + width]) for j in range(0, T.shape[1], width)])
 
 
-def _exact(equations: NormalEquations, scales: np.ndarray) -> Product:
+def pseudo_inverse(equations: NormalEquations, scales: np.ndarray) -> Described:
     """Return the pseudo-inverse of the normal equations as T Tᴴ."""
     n, eps = len(scales), limits(equations.dtype).eps
     T = np.diag(scales)[:, scales > 0]
@@ -115,18 +124,18 @@ def _exact(equations: NormalEquations, scales: np.ndarray) -> Product:
     is_null = values <= np.maximum((max(RANK_EPS * EPS, ENTRY_EPS * eps) * lengths) ** 2, n * EPS)
     null, T = qr(T[:, is_null], mode="economic")[0], T[:, ~is_null] / np.sqrt(values[~is_null])
     T = T - null @ (null.conj().T @ T)
-    return Product(Explicit(T), Explicit(T.conj().T))
+    return own(Product(Explicit(T), Explicit(T.conj().T)), "exact, from the singular values")
 
 
-def _jacobi(equations: NormalEquations, scales: np.ndarray, steps: int) -> Product | None:
-    """Return Jacobi's preconditioner outside the null space, if trial solves of so many steps can find that."""
-    n, jacobi = len(scales), Diagonal(scales**2)
+def outside_null_space(equations: NormalEquations, base: Operator, scales: np.ndarray, steps: int) -> Product | None:
+    """Return the preconditioner `base` outside the null space, if trial solves of so many steps can find that."""
+    n = len(scales)
     if sum(term.F.shape[0] for term in equations.terms) < np.count_nonzero(scales) - MOST_NULL_VECTORS:
         return None
     null, rng = np.empty((n, 0)), np.random.default_rng(0)
     while null.shape[1] <= MOST_NULL_VECTORS:
         projector = LowRankUpdate(Diagonal(np.ones(n)), null, weights=-np.ones(null.shape[1]))
-        M = Product(projector, Product(jacobi, projector))
+        M = Product(projector, Product(base, projector))
         v = projector @ (scales * rng.standard_normal(n))
         lost, is_solved = _lost_part(equations, M, v, scales, steps)
         if _size(lost, scales) <= RECOVERED:

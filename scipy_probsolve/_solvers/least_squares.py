@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import Array, all_finite, floating, is_complex, is_device_array, namespace, numeric, on_device_of
 from .._operators import Diagonal, MatrixLike, Opaque, Operator, as_operator
 from .._operators.normal_equations import NormalEquations, Term
+from .assembled import named_preconditioner
 from .cg import cg
 from .column_scaling import column_scaling
 from .options import count, tolerance
@@ -96,13 +97,20 @@ def least_squares(
     b, precision = equations.pulled_back(equations.misfits(None)), equations.dtype
     if not all_finite(b):
         raise ValueError("the product of Op's adjoint and y is not finite: Op or Weight contains NaN or infinity")
-    if options.get("M") is None and options.get("nullspace") is None and not is_device_array(b):
-        limit = math.inf if options.get("maxiter") is None else count(options["maxiter"], "maxiter")
-        options["M"] = column_scaling(equations, damping > 0, limit)
+    if options.get("nullspace") is None and not is_device_array(b):
+        options["M"] = _preconditioner(equations, options.get("M"), damping > 0, options.get("maxiter"))
     if equations.dtype != precision:
         equations.terms = [term.in_precision(equations.dtype) for term in terms]
         b = equations.pulled_back(equations.misfits(None))
     return cg(equations, namespace(b).reshape(b, dims), x0, **options)
+
+
+def _preconditioner(equations: NormalEquations, M: MatrixLike, is_definite: bool, maxiter: object) -> MatrixLike:
+    if isinstance(M, str) and (built := named_preconditioner(equations, M, is_definite)) is not None:
+        return built
+    if M is None or (isinstance(M, str) and M == "auto"):
+        return column_scaling(equations, is_definite, math.inf if maxiter is None else count(maxiter, "maxiter")) or M
+    return M
 
 
 class _ByParts(Operator):

@@ -12,7 +12,7 @@ NULL, NULL_EPS = 1e-7, 100  # the most that A may make of a null vector: room fo
 DEPENDENT = 0.5  # as a power of eps; a vector with less outside the earlier ones adds nothing but rounding
 
 
-def without_null_space(system: System, nullspace: Array, like: Array) -> System:
+def keep_out_of(nullspace: Array, system: System, like: Array) -> None:
     with system.space.together():
         vectors = _vectors(nullspace, system, like)
     null: list[Array] = []
@@ -26,7 +26,8 @@ def without_null_space(system: System, nullspace: Array, like: Array) -> System:
             null.append(part / left)
     if null:
         _require_null(system, null)
-    return system.outside_null_space(products=2 * bool(null))
+        system.keep_out_of_null_space()
+        system.products += 2
 
 
 def _vectors(given: Array, system: System, like: Array) -> list[Array]:

@@ -11,6 +11,8 @@ from .._operators import MatrixLike
 
 Callback: TypeAlias = Callable[..., object]
 
+RESIDUAL_PER_ERROR = 0.01  # both relative; it only guides the choice of M
+
 
 @dataclass
 class Options:
@@ -51,6 +53,14 @@ class Options:
 
     def lasting(self) -> Settings:
         return Settings(self.rtol, self.atol, self.xtol, self.quantity, self.policy)
+
+    def residual_aim(self, b_norm: float) -> float:
+        """Return about the residual at which the solve will end."""
+        return max(self.rtol * b_norm, self.atol) if self.xtol is None else RESIDUAL_PER_ERROR * self.xtol * b_norm
+
+    @property
+    def digits(self) -> float:
+        return -math.log10(min(max(self.residual_aim(1.0), 1e-16), 0.1))
 
     @property
     def step_limit(self) -> float:

@@ -86,6 +86,11 @@ class Posterior:
         return max(outcomes, key=lambda outcome: outcome.iterations).message if outcomes else "nothing to solve"
 
     @property
+    def preconditioner(self) -> str | None:
+        """What the solver built where M was "auto" or a method's name, such as "multigrid, 5 levels"; else None."""
+        return self._findings.built and self._findings.built.description
+
+    @property
     def observations(self) -> tuple[Array, Array]:
         """``(S, Y)`` with ``A @ S`` equal to Y up to rounding, one pair a column."""
         self._require_whole("observations")
@@ -291,7 +296,7 @@ class Posterior:
         path : str, path or binary file
             What to read.
         A, M : array, sparse matrix or operator, optional
-            Those of the solve. Only `resume` needs them.
+            Those of the solve. Only `resume` needs them. An M that the solver built, it builds again.
 
         Returns
         -------
@@ -306,7 +311,10 @@ class Posterior:
         findings = _storage.load(path)
         n = findings.layout.space.size
         for name, operator in (("A", A), ("M", M)):
-            if operator is not None and (shape := as_operator(operator, name).shape) != (n, n):
+            if not (operator is None or isinstance(operator, str)) and (shape := as_operator(operator, name).shape) != (
+                n,
+                n,
+            ):
                 raise ValueError(f"{name} has shape {shape}, but the posterior is over {n} unknowns")
         return cls(findings, (A, M), was_stored=True)
 
@@ -335,9 +343,10 @@ class Posterior:
         what = f"{space.size} unknowns" + (f", {len(self._columns)} right-hand sides" if self._layout.many else "")
         # A repr may be taken on one rank alone, so it must not communicate.
         accuracy = "" if space.distributed else f"\n  {self._accuracy()}"
+        built = f"\n  preconditioner: {self.preconditioner}" if self.preconditioner else ""
         return (
             f"<Posterior of {self._findings.solver}, {what}: {self.message}\n"
-            f"  {self.iterations} iterations, {self.matvecs} products with A{accuracy}>"
+            f"  {self.iterations} iterations, {self.matvecs} products with A{built}{accuracy}>"
         )
 
 

@@ -19,15 +19,19 @@ from .._arrays import (
     namespace,
     numeric,
     numpy_dtype,
-    power_of_two,
+    on_device_of,
     zeros_like,
 )
-from .._backends.dense import DenseMatrix, DenseSpace
+from .._backends.dense_matrix import DenseMatrix, DenseSpace, prepared
 from .._backends.space import Space
 from .._backends.system import System
-from .._operators import Diagonal, Explicit, MatrixLike, Opaque, Operator, Stored, as_operator, dense
+from .._operators import MatrixLike, Opaque, Operator, Stored, as_operator
 from .._operators.base import is_operator
-from .nullspace import without_null_space
+from .._preconditioners import methods
+from .._preconditioners.base import Preconditioner
+from .._preconditioners.ladder import Choice, Ladder
+from .._preconditioners.subject import Subject
+from .nullspace import keep_out_of
 from .options import Options
 
 NULL_EPS = 8  # a vector that keeps less of its norm outside the null space lies in it, but for rounding
@@ -41,12 +45,25 @@ class Problem:
     starts: list[Array]  # x0 for each; None for zero
     many: bool  # whether b is a matrix of right-hand sides
     like: Array  # any array in b's library and on its device
+    ladder: Ladder | None = None  # where the solver chooses M
 
 
 def check_problem(
-    A: MatrixLike, b: Array, x0: Array, M: MatrixLike, keywords: Callable[[], Options], nullspace: Array = None
+    A: MatrixLike,
+    b: Array,
+    x0: Array,
+    M: MatrixLike,
+    keywords: Callable[[], Options],
+    nullspace: Array = None,
+    earlier: object = None,
+    learning: bool = False,
 ) -> Problem:
-    """Check the arguments; `keywords` checks the rest of them."""
+    """Check the arguments; `keywords` checks the rest of them.
+
+    Where M is a method's name, it is built, unless the `earlier` solve's choice will do. With `learning`, more solves
+    will follow.
+    """
+    request, M = (M, None) if isinstance(M, str) else (None, M)
     guess = None if isinstance(x0, str) else x0
     space: Space
     if hasattr(b, "local_array") or hasattr(A, "base_comm"):
@@ -57,7 +74,9 @@ def check_problem(
             options = _options(keywords, x0)
             b, guess = b.local_array, None if guess is None else scattered.local(guess, "x0")
             operators = _operators(A, M, space, b)
-        space.require_same({**options.summary(), "x0": type(x0).__name__, "M": M is None, "the dtype of b": b.dtype})
+        space.require_same(
+            {**options.summary(), "x0": type(x0).__name__, "M": request or M is None, "the dtype of b": b.dtype}
+        )
         many = False
     else:
         options = _options(keywords, x0)
@@ -72,10 +91,16 @@ def check_problem(
         dtype = np.result_type(dtype, np.complex64)
     system = _system(operators, (A, M), space, dtype, b)
     if nullspace is not None:
-        system = without_null_space(system, nullspace, b)
+        keep_out_of(nullspace, system, b)
 
     count = b.shape[1] if many else 1
     sides = [_checked_vector(b[:, j] if many else b, "b", system) for j in range(count)]
+    ladder = None
+    if request is not None:
+        methods.require_known(request, "a method's name as M")
+        like = sides[0][0] if sides else on_device_of(b, np.zeros(space.size, dtype))
+        ladder = Ladder(Subject(system, like), request, count, learning, options.progress)
+        system = ladder.start(earlier if isinstance(earlier, Choice) else None, options.digits, options.step_limit)
     if x0 is None:
         starts = [None] * count
     elif guess is None:
@@ -86,7 +111,7 @@ def check_problem(
         starts = [_checked_start(guess, system)] * count
     else:
         raise ValueError(f"x0 has shape {tuple(guess.shape)}, which does not fit b of shape {tuple(b.shape)}")
-    return Problem(system, options, sides, starts, many, b)
+    return Problem(system, options, sides, starts, many, b, ladder)
 
 
 def _options(keywords: Callable[[], Options], x0: Array) -> Options:
@@ -166,29 +191,11 @@ def _system(
     like: Array,
 ) -> System:
     A, M = operators
-    diagonal, unit = None, 1.0
-    if isinstance(M, Stored):
-        found = M.as_diagonal()
-        diagonal = M.diagonal() if found is None else found.values
-        diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
-        peak = dense.largest(diagonal)
-        if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
-            raise ValueError("M contains NaN or infinity")
-        scale = 1 / power_of_two(peak) if peak else 1.0
-        diagonal = cast(diagonal * scale, dtype)
-        M, unit = (_prepared(M, dtype), 1.0) if found is None else (Diagonal(diagonal), scale)
     if isinstance(A, Stored):
-        A = _prepared(A, dtype)
+        A = prepared(A, dtype)
         space = DenseSpace(space.shape, space.null) if isinstance(A, DenseMatrix) else space
-    return System(A, M, diagonal, unit, space, dtype, not is_device_array(like), sources)
-
-
-def _prepared(operator: Stored, dtype: np.dtype) -> Stored:
-    if not (isinstance(operator, Explicit) and operator._like is None and operator.shape[0]):
-        return operator.in_precision(dtype)
-    matrix = operator.matrix
-    ready = matrix.flags.forc and matrix.flags.aligned and matrix.dtype == dtype
-    return DenseMatrix(matrix if ready else np.array(matrix, dtype))
+    M = M.explicit or M if isinstance(M, Preconditioner) else M
+    return System(A, M, space, dtype, not is_device_array(like), sources)
 
 
 def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, float]:

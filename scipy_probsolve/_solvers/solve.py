@@ -10,12 +10,14 @@ import numpy as np
 from .._arrays import Array, copy_of
 from .._backends.system import System
 from .._inference.error_rule import ErrorRule
-from .._inference.findings import Findings, Layout
+from .._inference.findings import Built, Findings, Layout
 from .._inference.scrutiny import scrutinised
 from .._krylov.driver import Driver
 from .._krylov.evidence import Evidence
 from .._krylov.stopping import ResidualRule, Rule
 from .._krylov.sweeps import Sweep, one_by_one
+from .._preconditioners.base import Preconditioner
+from .._preconditioners.ladder import Choice
 from .options import Options
 
 
@@ -44,6 +46,7 @@ class Solve:
     def __init__(self, name: str, system: System, drivers: Sequence[Driver], options: Options, layout: Layout) -> None:
         self.name, self.system, self.drivers, self.options, self.layout = name, system, drivers, options, layout
         self.sweep: Sweep = one_by_one
+        self.review: Callable[[Solve], None] | None = None  # after each step; it may replace the system and the drivers
 
     def running(self) -> list[Driver]:
         return [driver for driver in self.drivers if driver.info is None]
@@ -54,7 +57,10 @@ class Solve:
         before = sum([len(driver.norms) for driver in running])
         if running:
             self.sweep(running)
-        return sum([len(driver.norms) for driver in running]) > before
+        has_moved = sum([len(driver.norms) for driver in running]) > before
+        if running and self.review is not None:
+            self.review(self)
+        return has_moved
 
     def halt(self, why: str) -> None:
         for driver in self.running():
@@ -67,7 +73,7 @@ class Solve:
     def run(self, watch: Callable[[], object] | None = None) -> None:
         """Step to the end. `watch` is called after each step, and may raise StopIteration."""
         try:
-            if watch is None and self.sweep is one_by_one and not self.system.space.distributed:
+            if watch is None and self.review is None and self.sweep is one_by_one and not self.system.space.distributed:
                 # Nobody sees the order, not even another rank, so each column has the cache to itself.
                 for driver in self.drivers:
                     step = driver.step
@@ -119,7 +125,15 @@ class Solve:
 
     def _findings(self, columns: Sequence[Evidence]) -> Findings:
         system = self.system
-        return Findings(self.name, columns, self.layout, self.options.lasting(), system.metric, system.M_diagonal)
+        choice, built = system.sources[1], None
+        if isinstance(choice, Choice):
+            built = Built(
+                choice.request, choice.method, choice.M.description if choice.M else "none", choice.is_inherited
+            )
+        elif isinstance(choice, Preconditioner) and system.has_own_M:  # least squares has made it, and a file cannot
+            built = Built("auto", "none", choice.description, True)
+        settings = self.options.lasting()
+        return Findings(self.name, columns, self.layout, settings, system.metric, system.M_diagonal, built)
 
 
 def _callers_level() -> int:

@@ -24,6 +24,7 @@ def migrated(tree: Json, reader: Reader) -> Json:
         | {"quantity": quantity and reader.reference(np.array(_nested(quantity, reader)))},
         "metric": "given" if FLAG.read(state["preconditioned"], reader) else "none",
         "M_diagonal": records[0][1]["M_diagonal"] if records else None,
+        "built": None,
     }
 
 
@@ -53,6 +54,7 @@ def _shared(record: Json, x: Json, M_weight: float) -> Json:
         "outcome": outcome,
         "M_weight": M_weight,
         "second": None,
+        "is_settled": False,
     }
 
 

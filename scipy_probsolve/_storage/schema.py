@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import all_finite
 from .._backends.space import Space
 from .._backends.system import Metric
-from .._inference.findings import Findings, Layout, Settings
+from .._inference.findings import Built, Findings, Layout, Settings
 from .._krylov.basis import Pairs
 from .._krylov.checkpoints import History, Memory, Segment
 from .._krylov.conjugate import ConjugateEvidence, Drift
@@ -18,6 +18,7 @@ from .._krylov.evidence import Evidence, Inheritance, Outcome
 from .._krylov.lanczos import Lanczos
 from .._krylov.scaling import Scaling
 from .._krylov.subspace import ProjectionEvidence, SolutionEvidence
+from .._preconditioners.methods import METHODS
 from .kinds import (
     COUNT,
     FINITE_SIZE,
@@ -67,6 +68,7 @@ SHARED: dict[str, Kind] = {
     "residual": VECTOR,
     "M_weight": SIZE,
     "second": Maybe(EVIDENCE),
+    "is_settled": FLAG,
 }
 STEP = Through(
     lambda step: SimpleNamespace(alpha=step[0], p=step[1], q=step[2]),
@@ -197,6 +199,7 @@ def _findings(columns: tuple[Evidence, ...], layout: tuple[Space, bool], **other
     return Findings(columns=columns, layout=Layout(space, many, like), **others)
 
 
+METHOD = Plain(str, "a kind of preconditioner", lambda name: name == "auto" or name in METHODS)
 FINDINGS = Record(
     _findings,
     solver=TEXT,
@@ -208,6 +211,7 @@ FINDINGS = Record(
     settings=Through(_storable, SETTINGS),
     metric=Plain(str, "a kind of M", lambda name: name in get_args(Metric)),
     M_diagonal=Maybe(VECTOR),
+    built=Maybe(Record(Built, request=METHOD, method=METHOD, description=TEXT, is_inherited=FLAG)),
 )
 
 

@@ -79,7 +79,7 @@ def test_equals_the_serial_solve(backend, partition, options, preconditioned, dt
     b, x0 = noise(N, 0, dtype) * 1e-200, noise(N, 1, dtype) * 1e-200
     M = (Tridiagonal(partition, 1 / DIAGONAL, 0), sp.diags_array(1 / DIAGONAL)) if preconditioned else (None, None)
     x, info, posterior = ps.cg(Tridiagonal(partition), partition.scatter(b), partition.scatter(x0), M=M[0], **options)
-    expected, expected_info, serial = ps.cg(MATRIX, b, x0, M=M[1], **options)
+    expected, expected_info, serial = ps.cg(Counted(MATRIX), b, x0, M=M[1], **options)
     assert (info, posterior.iterations) == (expected_info, serial.iterations)
     assert x.local_shape == (partition.sizes[COMM.rank],)
     assert_allclose(whole(x), expected, rtol=1e-9)
@@ -101,6 +101,18 @@ def test_a_null_space(partition):
     assert distance(whole(posterior.resume(rtol=1e-12)[0]), np.linalg.pinv(neumann(N).toarray()) @ SIDE) < 1e-9
     with pytest.raises(ValueError, match="not the null space"):
         ps.cg(A, partition.scatter(SIDE), nullspace=[constant, partition.scatter(SIDE)])
+
+
+def test_preconditioners_by_name(partition):
+    A, b = Tridiagonal(partition, DIAGONAL + 1e4 * (np.arange(N) % 18 == 0) * np.arange(N)), partition.scatter(SIDE)
+    matrix = MATRIX + sp.diags_array(1e4 * (np.arange(N) % 18 == 0) * np.arange(N))
+    for method in ("auto", "low_rank"):
+        x, info, posterior = ps.cg(A, b, M=method, rtol=1e-10)
+        assert info == 0
+        assert distance(whole(x), exact(matrix, SIDE)) < 1e-8
+    assert posterior.iterations < 0.8 * ps.cg(A, b, rtol=1e-10)[2].iterations
+    with pytest.raises(TypeError, match="needs the entries"):
+        ps.cg(A, b, M="multigrid")
 
 
 def test_two_reductions_an_iteration(partition):

@@ -12,13 +12,14 @@ from ..._operators import Sparse
 from ..base import Backend
 from ..blas import BlasBackend
 from ..fused import FusedBackend
-from ..system import System
+from ..system import OutsideNullSpace, System
 from .caching import inner
 from .formats import Rows, multiply
 from .intrinsics import Pointer, Scalar, narrowed
 from .matrix import PreparedMatrix
 from .tasks import Operands, Program, Task, split_rows
 from .team import Team
+from .threaded import Threaded
 
 
 class Vectors(NamedTuple):
@@ -87,6 +88,10 @@ class Shared:
         self.work = 2 * n + system.cost.entries
         self.bounds = split_rows(n, self.work) if self.matrix is None else self.matrix.bounds
         self.q = np.empty(n, system.dtype)  # a product is used up within its step
+        # A second team would spin on the cores that this one needs.
+        self.cycle = system.given_M._on_team(self.team, system.dtype) if isinstance(system.given_M, Threaded) else None
+        if self.cycle is not None:
+            system.M = OutsideNullSpace(self.cycle, system.space, A) if system.space.null else self.cycle
 
 
 def compiled_backends(system: System) -> Callable[[], Backend]:
@@ -126,6 +131,13 @@ class CompiledBackend(FusedBackend):
 
     def rest(self) -> None:
         self.team.dismiss()
+
+    def precondition(self) -> complex:
+        cycle = self.shared.cycle
+        if cycle is None or self.system.space.null or self.square is None:
+            return super().precondition()
+        self.z, rho = cycle.with_form(self.r)
+        return (rho.real if self.is_real else rho) * self.gain
 
     def run_turn(self, alpha: complex, gain: float, beta: complex, z: Array) -> None:
         team, vectors = self.team, self.vectors

@@ -125,7 +125,7 @@ def _fill_band_rows(
 
 @inner
 def _length(pointers: np.ndarray, row: int) -> int:
-    return pointers[uintp(row + 1)] - pointers[uintp(row)]
+    return np.intp(pointers[uintp(row + 1)]) - np.intp(pointers[uintp(row)])  # type: ignore[return-value]
 
 
 @Compiled

@@ -39,17 +39,21 @@ class PreparedMatrix:
     @classmethod
     def from_csr(cls, csr: sp.csr_array) -> Self:
         """View the matrix's own arrays."""
-        rows = Rows(*map(np.ascontiguousarray, (csr.indptr, csr.indices, csr.data)))
-        work = 2 * csr.shape[0] + len(rows.values)
-        return cls(rows, csr.shape, work, split_rows(csr.shape[0], work, rows.pointers))
+        return cls.from_rows(Rows(*map(np.ascontiguousarray, (csr.indptr, csr.indices, csr.data))), csr.shape[1])
 
-    def fastest(self, team: Team, may_copy: bool = True) -> Self:
+    @classmethod
+    def from_rows(cls, rows: Rows, width: int) -> Self:
+        height = len(rows.pointers) - 1
+        work = 2 * height + len(rows.values)
+        return cls(rows, (height, width), work, split_rows(height, work, rows.pointers))
+
+    def fastest(self, team: Team, may_copy: bool = True, may_be_banded: bool = True) -> Self:
         """Convert compressed rows to bands, which are smaller, or else to slices, if `may_copy` allows their size."""
         assert isinstance(self.form, Rows)
         if not len(self.form.values):
             return self
         share = partial(team.share, bounds=self.bounds, work=self.work)
-        bands = conversion.as_bands(self.form, share) if self.shape[0] == self.shape[1] else None
+        bands = conversion.as_bands(self.form, share) if may_be_banded and self.shape[0] == self.shape[1] else None
         form = bands or (conversion.as_slices(self.form, self.shape[1], share) if may_copy else None)
         return self if form is None else type(self)(form, self.shape, self.work, self.bounds)
 

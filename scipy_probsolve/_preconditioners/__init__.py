@@ -1,0 +1,1 @@
+"""The preconditioners that the package builds, and the choice among them."""

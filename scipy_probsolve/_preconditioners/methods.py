@@ -1,0 +1,97 @@
+"""The methods by name: what each needs, and what it is expected to cost. Seconds are those of two cores."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from .._operators import DeviceSparse
+from . import cholesky, jacobi, nystrom, triangular
+from .base import Preconditioner
+from .subject import Subject
+
+PUBLIC = ("auto", "jacobi", "multigrid", "cholesky", "low_rank", "sparse_inverse")
+NUMBA_SECONDS = 0.5  # to load it and its cached kernels
+MOST_MULTIGRID_ENTRIES = 2**31 - 1  # its indices have 32 bits
+
+
+class Method(NamedTuple):
+    build: Callable[[], Preconditioner | None]
+    seconds: float = 0.0  # to build it
+    step_seconds: float = 0.0  # that it adds to a step
+    steps_per_digit: float = 0.0  # of the residual, where it works well
+
+
+def step_seconds(subject: Subject) -> float:
+    """Return the time of a step with no M. That of an operator is not known, and counts as a dense matrix's."""
+    cost = subject.system.cost
+    if cost.storage == "sparse":
+        return 7e-6 + (cost.entries + 6 * cost.rows) * (2.5e-10 if _numba_seconds() == 0 else 7e-10)
+    return 1e-5 + cost.size**2 * 1.5e-10
+
+
+def _numba_seconds() -> float:
+    return 0.0 if "numba" in sys.modules else NUMBA_SECONDS
+
+
+def _build_multigrid(subject: Subject) -> Preconditioner:
+    from .._backends.interrupts import uninterrupted
+
+    with uninterrupted():
+        from . import multigrid
+
+    return multigrid.build(subject)
+
+
+def _multigrid(subject: Subject) -> Method:
+    cost = subject.system.cost
+    if not (subject.system.on_host or isinstance(subject.A, DeviceSparse)):
+        raise TypeError("multigrid on a device needs a sparse matrix")
+    if cost.entries > MOST_MULTIGRID_ENTRIES:
+        raise ValueError(f"multigrid takes at most {MOST_MULTIGRID_ENTRIES:,} entries")
+    seconds = _numba_seconds() + 2e-3 + 2e-8 * cost.entries + 4e-8 * cost.rows
+    return Method(partial(_build_multigrid, subject), seconds, 2e-5 + 5e-10 * cost.entries, 2.5)
+
+
+def _cholesky(subject: Subject) -> Method:
+    planned = cholesky.forecast(subject)
+    seconds = float("inf") if planned.is_ruinous else planned.seconds
+    return Method(partial(cholesky.build, subject, planned), seconds, planned.seconds_to_apply, 0.4)
+
+
+def _low_rank(subject: Subject) -> Method:
+    n = subject.space.size
+    if subject.storage == "dense" and subject.system.on_host:
+        rank = triangular.default_rank(n) if subject.rank is None else subject.rank
+        return Method(partial(triangular.build, subject, rank, False))
+    return Method(partial(nystrom.build, subject), 2 * nystrom.default_rank(n) * step_seconds(subject), 0.0, 5.0)
+
+
+def _both(subject: Subject) -> Method:
+    n = subject.space.size
+    build = partial(triangular.build, subject, triangular.default_rank(n), True)
+    return Method(build, _numba_seconds() + 2e-5 * n + 1e-9 * n * n, 2e-7 * n, 3.0)
+
+
+METHODS: dict[str, Callable[[Subject], Method]] = {
+    "none": lambda subject: Method(lambda: None),
+    "diagonal": lambda subject: Method(partial(jacobi.by_entries, subject)),
+    "jacobi": lambda subject: Method(partial(jacobi.by_blocks, subject)),
+    "multigrid": _multigrid,
+    "cholesky": _cholesky,
+    "low_rank": _low_rank,
+    "sparse_inverse": lambda subject: Method(partial(triangular.build, subject, subject.rank or 0, True)),
+    "sparse_inverse and low_rank": _both,
+}
+
+
+def require_known(request: object, name: str) -> None:
+    if request not in PUBLIC:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, PUBLIC))}, not {request!r}")
+
+
+def require_possible(request: str, subject: Subject) -> None:
+    if subject.storage == "opaque" and request not in ("auto", "low_rank"):
+        raise TypeError(
+            f"{request!r} needs the entries of A, which an operator cannot give; pass a matrix, or use 'low_rank'"
+        )
