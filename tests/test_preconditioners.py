@@ -161,7 +161,9 @@ def shell():
         (lambda: laplacian(30, 30), "cholesky"),
         (shell, "cholesky"),
         (lambda: gram(600, nugget=1e-6), "cholesky"),
-        (lambda: gram(4500), "sparse_inverse and low_rank"),
+        (lambda: gram(3000) * 1e60, "cholesky, dense, in single"),
+        (lambda: gram(3000, nugget=1e-6).astype(complex), "cholesky"),
+        (lambda: gram(7000), "sparse_inverse and low_rank"),
         (lambda: Counted(gram(500, nugget=1e-5)), "low_rank"),
         (lambda: Counted(laplacian(60, 60)), "none"),
     ],
@@ -173,6 +175,20 @@ def test_what_is_chosen(compiled, build, expected):
     assert residual(A, x, b) <= 1e-7
     assert posterior.preconditioner.startswith(expected)
     assert not isinstance(A, Counted) or A.products == posterior.matvecs + 1
+
+
+def test_fixed_rows_do_not_make_a_large_solid_pass_for_a_tree():
+    A = sp.block_diag([laplacian(75, 75, 75), sp.eye_array(1_000_000)], format="csr")
+    with pytest.raises(ValueError, match="GiB"):
+        ps.preconditioner(A, "cholesky")
+
+
+def test_many_factors_bring_a_process_to_load_multigrid(fresh_python):
+    chosen = fresh_python("""
+        for _ in range(12):
+            print(ps.cg(laplacian(250, 250), np.ones(62500), M="auto", rtol=1e-9)[2].preconditioner)
+    """).splitlines()
+    assert "multigrid" not in chosen[0] and "multigrid" in chosen[-1]
 
 
 def test_a_small_budget_is_not_spent_on_a_trial():

@@ -88,3 +88,27 @@ class ColdStart:
         line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=({side}, {side}))
         cg(sp.kronsum(line, line, format="csr"), np.ones({side}**2))
         """
+
+
+PRECONDITIONED = {
+    "small grid": partial(systems.diffusion, 32, 32),
+    "diffusion": partial(systems.smooth_diffusion, 500, 1e4),
+    "mesh": partial(systems.mesh, 100_000),
+    "plate": partial(systems.elasticity, 200),
+    "kernel": partial(systems.kernel, 3000),
+}
+
+
+class Auto:
+    """The time to a solution, setup included."""
+
+    params = list(PRECONDITIONED)
+    param_names = ["system"]
+
+    def setup(self, system):
+        self.A = PRECONDITIONED[system]()
+        self.b = systems.noise(self.A.shape[0])
+        systems.load_kernels()
+
+    def time_solve(self, system):
+        ps.cg(self.A, self.b, rtol=1e-8, M="auto")

@@ -2,8 +2,8 @@
 A first solve
 =============
 
-Plane elasticity with finite elements, solved by SciPy's ``cg`` and by ours. The residual passes the same test in
-both, but only the posterior says how wrong the displacement is.
+Plane elasticity with finite elements, solved by SciPy's ``cg`` and by ours with ``M="auto"``. The residual passes the
+same test in both, but only the posterior says how wrong the displacement is.
 """
 
 import time
@@ -18,17 +18,17 @@ A = linear_elasticity((300, 300))[0].tocsr()
 b = np.tile([0.0, -1.0], A.shape[0] // 2)  # the plate's own weight
 
 
-def timed(solver):
-    solver(A, b, rtol=1e-3)  # the first solve after installation compiles our kernels
+def timed(solver, **options):
     start = time.perf_counter()
-    return solver(A, b, rtol=1e-3), time.perf_counter() - start
+    return solver(A, b, **options), time.perf_counter() - start
 
 
 _, scipy_seconds = timed(sla.cg)
-(x, info, posterior), our_seconds = timed(ps.cg)
+_, first_seconds = timed(ps.cg, M="auto")  # this loads our kernels, and compiles them once after installation
+(x, info, posterior), our_seconds = timed(ps.cg, M="auto")
 true_error = np.linalg.norm(x - sla.spsolve(A.tocsc(), b, permc_spec="MMD_AT_PLUS_A"))
 
 print(posterior)
 print(f"error: {posterior.error():.1e} estimated, {true_error:.1e} true")
-print(f"time:  {our_seconds:.2f} s, SciPy {scipy_seconds:.2f} s")
+print(f"time:  {our_seconds:.2f} s ({first_seconds:.2f} s the first time), SciPy {scipy_seconds:.2f} s")
 assert info == 0 and 1 / 5 < posterior.error() / true_error < 5

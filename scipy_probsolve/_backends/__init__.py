@@ -10,6 +10,7 @@ from .._arrays import Array
 from .._operators.normal_equations import NormalEquations
 from .base import Backend
 from .blas import BlasBackend
+from .costs import ENTRIES_THAT_REPAY_NUMBA, NUMBA_SECONDS
 from .data_space import DataSpaceBackend
 from .dense import DenseBackend
 from .dense_matrix import DenseMatrix
@@ -60,3 +61,14 @@ def count_work(system: System, steps: int) -> None:
     system.memo.steps += steps
     if system.on_host:
         _uncompiled_work += system.cost.compilable_work * steps
+
+
+def count_seconds(seconds: float) -> None:
+    """Count other work that compiled code might have saved."""
+    global _uncompiled_work
+    _uncompiled_work += ENTRIES_THAT_REPAY_NUMBA * seconds / NUMBA_SECONDS
+
+
+def seconds_to_load_numba() -> float:
+    """Return what that would add to a solve, less what the process has already lost for want of it."""
+    return 0.0 if "numba" in sys.modules else NUMBA_SECONDS * max(1 - _uncompiled_work / ENTRIES_THAT_REPAY_NUMBA, 0)

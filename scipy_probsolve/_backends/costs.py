@@ -6,13 +6,15 @@ from typing import Literal, NamedTuple, Self
 from .._operators import Operator, Stored
 from .space import BLAS_CHUNK, Space
 
-ENTRIES_THAT_REPAY_NUMBA = 1.5e9  # BLAS and SciPy get through them while Numba and the cached kernels load
+NUMBA_SECONDS = 0.5  # to load it and its cached kernels
+ENTRIES_THAT_REPAY_NUMBA = 1.5e9  # BLAS and SciPy get through them in about that time
 ENTRIES_PER_CALL = 15_000  # Python's overhead in one iteration
 STEPS_WITH_A_GOOD_M = 20  # what a multigrid cycle or an incomplete factor usually needs
 
 STEPS_THAT_REPAY_CONVERSION = 20  # of a sparse matrix, which takes about five products and saves a quarter of each
 ENTRIES_THAT_REPAY_CONVERSION = 1_000_000  # Python's own share of a conversion
-STEPS_THAT_REPAY_A_SYMMETRY_CHECK = 50  # of a dense matrix, or on a GPU: it reads entries out of order
+STEPS_THAT_REPAY_A_SYMMETRY_CHECK = 50  # on a GPU, where it reads entries out of order
+STEPS_THAT_REPAY_A_PROBE = 8  # of a dense matrix for symmetry, which takes two products and saves half of each
 SMALLEST_CHECKED_DENSE = 256  # rows; a smaller matrix sits in cache, where a triangle gains nothing
 SMALLEST_CHECKED_ON_A_GPU = 2**21  # entries; a smaller product waits on the host, not on memory
 MOST_BAND_PADDING = 1.5  # stored zeros beyond this cost more than the indices that bands save
@@ -61,7 +63,7 @@ class Cost(NamedTuple):
         if on_gpu:
             return steps > STEPS_THAT_REPAY_A_SYMMETRY_CHECK and self.entries > SMALLEST_CHECKED_ON_A_GPU
         if self.storage == "dense":
-            return steps > STEPS_THAT_REPAY_A_SYMMETRY_CHECK and self.rows >= SMALLEST_CHECKED_DENSE
+            return steps > STEPS_THAT_REPAY_A_PROBE and self.rows >= SMALLEST_CHECKED_DENSE
         return steps >= STEPS_THAT_REPAY_CONVERSION + ENTRIES_THAT_REPAY_CONVERSION / (self.entries + 2 * self.rows + 1)
 
     @property

@@ -9,10 +9,8 @@ class DenseBackend(BlasBackend):
     def expect(self, steps: float) -> bool:
         A, memo = self.system.A, self.system.memo
         assert isinstance(A, DenseMatrix)
-        if A.dtype.char in "fF":  # the product with a triangle rounds five times as much, which would show
-            return False
         if memo.converted is None and self.system.cost.conversion_repays(steps + memo.steps):
-            memo.converted = A.hermitian_product if A.is_hermitian() else A._apply_vector
+            memo.converted = A.fastest_product()
         return memo.converted is None
 
     def multiply(self, product: Array = None) -> complex:

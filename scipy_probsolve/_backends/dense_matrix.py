@@ -4,17 +4,18 @@ That product is only in SciPy's BLAS. NumPy's has its own pool of spinning threa
 several times, so every large product of a dense solve goes through SciPy's.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.linalg
 
-from .._arrays import SYMMETRY_ULPS, Array, limits
+from .._arrays import Array, limits
 from .._operators import Explicit, Stored
 from .routines import routine
-from .space import Space
+from .space import Space, local_dot
 
-TILE = 128  # rows; a tile and its mirror image fit in cache together
+ROUNDING_PER_ENTRY = 2  # eps of the diagonal: the most that adding up a row in another order is likely to change
 AS_IT_IS, TRANSPOSED, ADJOINT = range(3)
 
 
@@ -39,17 +40,20 @@ class DenseMatrix(Explicit):
             return hemv(1.0, self.stored, x.conj(), lower=True).conj()
         return hemv(1.0, self.stored, x, lower=True)
 
-    def is_hermitian(self) -> bool:
-        """Tell whether every entry matches its mirror image to a few ulps of the diagonal entries beside it."""
-        matrix = self.stored
-        sizes = (SYMMETRY_ULPS * limits(self.dtype).eps) ** 0.5 * np.sqrt(abs(matrix.diagonal()))
-        for i in range(0, len(matrix), TILE):
-            for j in range(i, len(matrix), TILE):
-                rows, columns = slice(i, i + TILE), slice(j, j + TILE)
-                upper, mirror = matrix[rows, columns], matrix[columns, rows].T.conj()
-                if (upper != mirror).any() and not np.all(abs(upper - mirror) <= sizes[rows, None] * sizes[columns]):
-                    return False
-        return True
+    @cached_property
+    def hermitian_form(self) -> complex | None:
+        """vᴴA v for a fixed v, or None unless one triangle gives A v to within rounding, in every row."""
+        n, sizes = self.shape[0], np.sqrt(abs(self.stored.diagonal()))
+        v = np.sin(np.arange(n) ** 2.0)
+        with np.errstate(all="ignore"):
+            v = ((v + np.copysign(1, v)) / sizes).astype(self.dtype)  # no entry is small, so no column can hide
+            product = self._apply_vector(v)
+            mismatch = np.max(abs(product - self.hermitian_product(v)) / sizes)
+        return local_dot(v, product) if mismatch <= ROUNDING_PER_ENTRY * limits(self.dtype).eps * n else None
+
+    def fastest_product(self) -> Callable[[Array], Array]:
+        """In single precision, the product with a triangle rounds five times as much, which would show."""
+        return self._apply_vector if self.dtype.char in "fF" or self.hermitian_form is None else self.hermitian_product
 
 
 class DenseSpace(Space):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import numpy as np
 
@@ -122,5 +123,12 @@ class Space:
     def noise(self, like: Array, seed: int, period: int | None = None) -> Array:
         """Return a reproducible random vector, whose entries may repeat with a `period`."""
         n = like.shape[0]
-        values = np.random.default_rng([seed, self.offset]).standard_normal(min(n, period or n))
+        values = _period_of_noise(seed, self.offset, period) if period else _noise(seed, self.offset, n)
         return on_device_of(like, np.resize(values.astype(numpy_dtype(like)), n))
+
+
+def _noise(seed: int, offset: int, size: int) -> np.ndarray:
+    return np.random.default_rng([seed, offset]).standard_normal(size)
+
+
+_period_of_noise = cache(_noise)  # seeding a generator takes as long as a small solve

@@ -121,7 +121,8 @@ def scrutinised(
             if most > spent and isinstance(driver.method, ConjugateMethod) and not columns[j].is_settled:
                 fewest = most - spent if lookahead else _fewest_steps(evidence, driver.system, confirming)
                 if fewest:
-                    scouts[j] = Scout(driver.method.fork(evidence), outcome, fewest, most - spent)
+                    most = fewest if _has_solved_at_once(evidence, driver.system) and not confirming else most - spent
+                    scouts[j] = Scout(driver.method.fork(evidence), outcome, fewest, most)
         _run_together(list(scouts.values()))
     finally:
         for scout in scouts.values():
@@ -138,6 +139,10 @@ def scrutinised(
         else replace(evidence, outcome=evidence.outcome._replace(products=driver.method.products))
         for driver, evidence in zip(drivers, columns, strict=True)
     ]
+
+
+def _has_solved_at_once(evidence: Evidence, system: System) -> bool:
+    return evidence.steps == 1 and getattr(system.given_M, "sees_every_eigenvalue", False) and evidence.is_at_rounding
 
 
 def _fewest_steps(evidence: Evidence, system: System, confirming: bool) -> int:

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from scipy.linalg import get_lapack_funcs
 from scipy.sparse.linalg import splu
 
-from .._arrays import DENSE_LIMIT_BYTES, Array, is_complex, on_device_of, to_host
+from .._arrays import DENSE_LIMIT_BYTES, Array, is_complex, on_device_of, power_of_two, to_host
+from .._backends import count_seconds
 from .._backends.routines import routine
 from .._operators import Stored
 from .base import Preconditioner, raise_indefinite
@@ -20,7 +21,10 @@ RUINOUS_SECONDS, RUINOUS_BYTES = 120, 2 * DENSE_LIMIT_BYTES
 # A factor with a smaller pivot than this many eps of its diagonal entry is that of a singular matrix. The diagonal
 # is then raised by so many eps, or by the next number, which leaves the solve a step or two more to take.
 LEAST_PIVOT, SHIFTS = 1e3, {"d": (1e4, 1e6), "f": (1, 100)}
+SINGLE_SHIFT = 1e-5  # of the diagonal: more than the rounding of a dense factor in single precision
+PANEL = 32  # rows that are scaled at a time, within the cache
 TYPICAL_FRONT = 0.9  # the quantile of the rows' widths, which passes over a few hubs
+ORDERING_SECONDS, ORDERING_SECONDS_PER_ENTRY = 1.2e-3, 1e-7  # a factor that takes less is not worth a better order
 
 Solve = Callable[[np.ndarray], np.ndarray]
 Factor = tuple[Solve, np.ndarray]  # and the pivots over their diagonal entries
@@ -60,19 +64,39 @@ def forecast(subject: Subject) -> Forecast:
     n = subject.A.shape[0]
     if subject.storage == "dense":
         return Forecast("dense", 2e-5 + n * n * (3 + n / 450) / 1e9, n * n / 2e9, n * n, partial(_dense, subject))
-    A = subject.csr
-    order = sp.csgraph.reverse_cuthill_mckee(A, symmetric_mode=True)
-    fronts, given = _widths(A, np.argsort(order)), int(_widths(A, np.arange(n)).max())
-    band = min(int(fronts.max()), given)
-    entries = n * (band + 1)
-    factor = partial(_banded, subject, np.arange(n) if band == given else order, band)
-    banded = Forecast("banded", 2e-4 + (20 * A.nnz + entries * (4 + band / 150)) / 1e9, entries / 2e9, entries, factor)
-    # Nested dissection ends in a dense block about as wide as the front, and a tree has no fill however wide it is.
-    front = min(float(np.quantile(fronts, TYPICAL_FRONT)), band, max(A.nnz - 3 * n, 0)) + 1
-    entries = A.nnz * (1 + 1.5 * math.log2(front)) + 10 * front**2
-    seconds = 3e-4 + (35 * entries + 1.7 * front * (front**2 + n)) / 1e9
-    supernodal = Forecast("SuperLU", seconds, entries / 8e8, 1.5 * entries, partial(_superlu, subject, order))
-    return min(banded, supernodal, key=lambda one: (one.is_ruinous, one.seconds + 5 * one.seconds_to_apply))
+    A, given = subject.csr, np.arange(n)
+    plans = [_plan_banded(subject, given, int(_widths(A, given).max()))]
+    if (cycles := _cycles(A)) < math.inf:
+        # Eliminating the chains of a graph that is nearly a tree leaves a dense block of a third of its cycles.
+        plans.append(_plan_superlu(subject, None, 2 * A.nnz + (cycles / 3) ** 2, cycles / 6))
+    if min(plan.seconds for plan in plans) > ORDERING_SECONDS + ORDERING_SECONDS_PER_ENTRY * A.nnz:
+        order = sp.csgraph.reverse_cuthill_mckee(A, symmetric_mode=True)
+        fronts = np.sort(_widths(A, np.argsort(order)))
+        # Nested dissection ends in a dense block about as wide as the front.
+        front = float(fronts[int(TYPICAL_FRONT * n)]) + 1
+        entries = A.nnz * (1 + 1.5 * math.log2(front)) + 10 * front**2
+        plans += [_plan_banded(subject, order, int(fronts[-1])), _plan_superlu(subject, order, entries, front)]
+    return min(plans, key=lambda plan: (plan.is_ruinous, plan.seconds + 5 * plan.seconds_to_apply))
+
+
+def _plan_banded(subject: Subject, order: np.ndarray, band: int) -> Forecast:
+    entries = len(order) * (band + 1)
+    seconds = 2e-4 + (20 * subject.csr.nnz + entries * (6 + band / 150)) / 1e9
+    return Forecast("banded", seconds, entries / 2e9, entries, partial(_banded, subject, order, band))
+
+
+def _plan_superlu(subject: Subject, order: np.ndarray | None, entries: float, front: float) -> Forecast:
+    seconds = 3e-4 + (35 * entries + 1.7 * front * (front**2 + subject.A.shape[0])) / 1e9
+    return Forecast("SuperLU", seconds, entries / 8e8, 1.5 * entries, partial(_superlu, subject, order))
+
+
+def _cycles(A: sp.csr_array) -> float:
+    """Return how many edges must go for A's graph to be a forest, or infinity if that is more than a few."""
+    n = A.shape[0]
+    if A.nnz > 4 * n:
+        return math.inf
+    graph = A if A.dtype == float else sp.csr_array((np.ones(A.nnz), A.indices[: A.nnz].copy(), A.indptr), A.shape)
+    return (A.nnz - 3 * n) / 2 + sp.csgraph.connected_components(graph)[0]
 
 
 def _widths(A: sp.csr_array, position: np.ndarray) -> np.ndarray:
@@ -87,6 +111,7 @@ def build(subject: Subject, planned: Forecast) -> Cholesky:
             f"a Cholesky factor of A would take about {8 * planned.entries / 2**30:,.0f} GiB and "
             f"{planned.seconds / 60:,.0f} minutes; use 'auto'"
         )
+    count_seconds(planned.seconds)
     eps, shifts = subject.least_eigenvalue, SHIFTS[subject.system.dtype.char.lower()]
     for shift in shifts if subject.space.null else (0, *shifts):
         factor = planned.factor(shift * eps)
@@ -96,23 +121,38 @@ def build(subject: Subject, planned: Forecast) -> Cholesky:
     raise_indefinite("its Cholesky factor has a negative pivot")
 
 
-def _dense(subject: Subject, shift: float) -> Factor | None:
+def build_in_single(subject: Subject, planned: Forecast) -> Cholesky:
+    """A dense factor takes half as long in single precision, and leaves a few steps to take."""
+    factor = _dense(subject, SINGLE_SHIFT, np.dtype("F" if subject.precise.kind == "c" else "f"))
+    if factor is None:
+        return build(subject, planned)
+    M = Cholesky(subject, factor[0], "cholesky, dense, in single precision", False)
+    M.sees_every_eigenvalue = False
+    return M
+
+
+def _dense(subject: Subject, shift: float, dtype: np.dtype | None = None) -> Factor | None:
+    """It factors A over its diagonal, which any precision can hold."""
     assert isinstance(subject.A, Stored)
-    matrix = to_host(subject.A.stored_values())
-    copy = np.array(matrix if matrix.flags.f_contiguous else matrix.T, subject.precise, order="F")
+    matrix, roots = to_host(subject.A.stored_values()), subject.diagonal**-0.5
+    columns, copy = matrix.T if matrix.flags.f_contiguous else matrix, np.empty(matrix.shape, dtype or subject.precise)
+    for j in range(0, len(roots), PANEL):
+        panel = slice(j, j + PANEL)
+        np.multiply(columns[panel, j:] * roots[j:], roots[panel, None], out=copy[panel, j:])
     if copy.dtype.kind == "c" and not matrix.flags.f_contiguous:
         np.conjugate(copy, out=copy)
-    np.fill_diagonal(copy, subject.diagonal * (1 + shift))
+    np.fill_diagonal(copy, 1 + shift)
     potrf, potrs = get_lapack_funcs(("potrf", "potrs"), (copy,))
-    L, info = potrf(copy, lower=True, clean=False, overwrite_a=True)
+    L, info = potrf(copy.T, lower=True, clean=False, overwrite_a=True)
 
     def solve(r: np.ndarray) -> np.ndarray:
-        if r.ndim == 2:
-            return potrs(L, r, lower=True)[0]
-        trsv = routine("trsv", L.dtype)  # three times as fast on one vector
-        return trsv(L, trsv(L, r, lower=True), lower=True, trans=2, overwrite_x=True)
+        r = (r.T * roots).T
+        unit = power_of_two(float(abs(r).max()) or 1.0)
+        r, trsv = (r / unit).astype(L.dtype, copy=False), routine("trsv", L.dtype)  # three times as fast on one vector
+        z = potrs(L, r, lower=True)[0] if r.ndim == 2 else trsv(L, trsv(L, r, lower=True), lower=True, trans=2)
+        return (z.T * (roots * unit)).T
 
-    return None if info else (solve, L.diagonal().real ** 2 / subject.diagonal)
+    return None if info else (solve, L.diagonal().real ** 2)
 
 
 def _reordered(solve: Solve, order: np.ndarray) -> Solve:
@@ -133,15 +173,18 @@ def _banded(subject: Subject, order: np.ndarray, band: int, shift: float) -> Fac
     return None if info else (solve, L[0].real ** 2 / subject.diagonal[order])
 
 
-def _superlu(subject: Subject, order: np.ndarray, shift: float) -> Factor | None:
+def _superlu(subject: Subject, order: np.ndarray | None, shift: float) -> Factor | None:
     """Its own ordering can take minutes on a mesh with scattered numbers, so it is given them in `order`."""
-    matrix, diagonal = subject.csr[order].astype(subject.precise, copy=False).tocsc()[:, order], subject.diagonal[order]
+    matrix = subject.csr.tocsc() if order is None else subject.csr[order].tocsc()[:, order]
+    matrix, diagonal = matrix.astype(subject.precise, copy=False), subject.diagonal[order].ravel()
     if shift:
         matrix = matrix + sp.diags_array(diagonal * (1 + shift) - matrix.diagonal(), format="csc")
+    blocking = {"relax": 1, "panel_size": 1} if order is None else {}  # a near tree has no dense blocks to find
     try:
-        factors = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+        factors = splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}, **blocking)
     except RuntimeError:  # a pivot is zero
         return None
     if not np.array_equal(factors.perm_r, factors.perm_c):
         return None
-    return _reordered(factors.solve, order), factors.U.diagonal().real[factors.perm_c] / diagonal
+    solve = factors.solve if order is None else _reordered(factors.solve, order)
+    return solve, factors.U.diagonal().real[factors.perm_c] / diagonal

@@ -14,6 +14,8 @@ from .methods import METHODS, Method
 from .subject import Subject
 
 TINY = 150  # unknowns; factoring so few takes less than finding out whether that is needed
+TINY_ENTRIES, TRIAL_SECONDS = 20_000, 2e-3  # a sparse matrix with more is never factored in the time of a trial
+LARGE_DENSE = 3000  # unknowns; with fewer, single precision saves too little to risk a second factor
 FEW_STEPS = 50  # a caller who allows no more cannot spare any on a trial
 FIRST_REVIEW, STRONG_REVIEW, REVIEW_GROWTH = 4, 8, 1.4  # steps; a strong M often starts with a rise of the residual
 LIKELY_SOLVES = 8  # that a solver which learns will go on to make
@@ -59,7 +61,8 @@ class Ladder:
         if not subject.system.on_host:
             return "diagonal", "multigrid" if isinstance(subject.A, DeviceSparse) else "low_rank"
         if subject.storage == "dense":
-            return "diagonal", "sparse_inverse and low_rank", "cholesky"
+            rough = ("cholesky in single",) if subject.space.size >= LARGE_DENSE else ()
+            return "diagonal", "sparse_inverse and low_rank", *rough, "cholesky"
         return (
             ("diagonal", "multigrid", "cholesky")
             if subject.system.cost.entries <= methods.MOST_MULTIGRID_ENTRIES
@@ -83,7 +86,14 @@ class Ladder:
         _ = subject.fingerprint  # an unfit A is refused before anything else reads it
         if subject.storage != "opaque" and (subject.space.size <= TINY or step_limit < FEW_STEPS):
             return self.build(self.best(rungs[1:], digits)[1] or rungs[0])
-        return self.build(rungs[0])
+        return self.build("cholesky" if "cholesky" in rungs and self._is_quickly_factored() else rungs[0])
+
+    def _is_quickly_factored(self) -> bool:
+        """Tell whether a factor takes less than a trial, for a matrix whose diagonal alone is unlikely to do."""
+        subject = self.subject
+        if subject.storage != "sparse" or subject.system.cost.entries > TINY_ENTRIES or not subject.is_nearly_singular:
+            return False
+        return self._method("cholesky").seconds < TRIAL_SECONDS
 
     def settled(self, system: System, digits: float) -> System:
         """Return the system for a solver that cannot climb: with the best M that can be told without a trial."""

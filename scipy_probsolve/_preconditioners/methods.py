@@ -1,17 +1,16 @@
 """The methods by name: what each needs, and what it is expected to cost. Seconds are those of two cores."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from .._backends import seconds_to_load_numba
 from .._operators import DeviceSparse
 from . import cholesky, jacobi, nystrom, triangular
 from .base import Preconditioner
 from .subject import Subject
 
 PUBLIC = ("auto", "jacobi", "multigrid", "cholesky", "low_rank", "sparse_inverse")
-NUMBA_SECONDS = 0.5  # to load it and its cached kernels
 MOST_MULTIGRID_ENTRIES = 2**31 - 1  # its indices have 32 bits
 
 
@@ -26,12 +25,8 @@ def step_seconds(subject: Subject) -> float:
     """Return the time of a step with no M. That of an operator is not known, and counts as a dense matrix's."""
     cost = subject.system.cost
     if cost.storage == "sparse":
-        return 7e-6 + (cost.entries + 6 * cost.rows) * (2.5e-10 if _numba_seconds() == 0 else 7e-10)
-    return 1e-5 + cost.size**2 * 1.5e-10
-
-
-def _numba_seconds() -> float:
-    return 0.0 if "numba" in sys.modules else NUMBA_SECONDS
+        return 7e-6 + (cost.entries + 6 * cost.rows) * (1.6e-10 if not seconds_to_load_numba() else 7e-10)
+    return 1e-5 + cost.size**2 * 1.1e-10
 
 
 def _build_multigrid(subject: Subject) -> Preconditioner:
@@ -49,14 +44,20 @@ def _multigrid(subject: Subject) -> Method:
         raise TypeError("multigrid on a device needs a sparse matrix")
     if cost.entries > MOST_MULTIGRID_ENTRIES:
         raise ValueError(f"multigrid takes at most {MOST_MULTIGRID_ENTRIES:,} entries")
-    seconds = _numba_seconds() + 2e-3 + 2e-8 * cost.entries + 4e-8 * cost.rows
-    return Method(partial(_build_multigrid, subject), seconds, 2e-5 + 5e-10 * cost.entries, 2.5)
+    seconds = seconds_to_load_numba() + 3e-3 + 1.6e-8 * cost.entries + 9e-8 * cost.rows
+    return Method(partial(_build_multigrid, subject), seconds, 2e-5 + 4e-10 * cost.entries + 2e-9 * cost.rows, 3.0)
 
 
 def _cholesky(subject: Subject) -> Method:
     planned = cholesky.forecast(subject)
     seconds = float("inf") if planned.is_ruinous else planned.seconds
     return Method(partial(cholesky.build, subject, planned), seconds, planned.seconds_to_apply, 0.4)
+
+
+def _single_cholesky(subject: Subject) -> Method:
+    planned = cholesky.forecast(subject)
+    seconds = float("inf") if planned.is_ruinous else 0.55 * planned.seconds
+    return Method(partial(cholesky.build_in_single, subject, planned), seconds, planned.seconds_to_apply / 2, 0.6)
 
 
 def _low_rank(subject: Subject) -> Method:
@@ -70,7 +71,7 @@ def _low_rank(subject: Subject) -> Method:
 def _both(subject: Subject) -> Method:
     n = subject.space.size
     build = partial(triangular.build, subject, triangular.default_rank(n), True)
-    return Method(build, _numba_seconds() + 2e-5 * n + 1e-9 * n * n, 2e-7 * n, 3.0)
+    return Method(build, seconds_to_load_numba() + 2e-5 * n + 1.5e-9 * n * n, 2e-7 * n, 3.0)
 
 
 METHODS: dict[str, Callable[[Subject], Method]] = {
@@ -79,6 +80,7 @@ METHODS: dict[str, Callable[[Subject], Method]] = {
     "jacobi": lambda subject: Method(partial(jacobi.by_blocks, subject)),
     "multigrid": _multigrid,
     "cholesky": _cholesky,
+    "cholesky in single": _single_cholesky,
     "low_rank": _low_rank,
     "sparse_inverse": lambda subject: Method(partial(triangular.build, subject, subject.rank or 0, True)),
     "sparse_inverse and low_rank": _both,

@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays import Array
 from .._backends.system import UNEVEN, System, spread
 from .._operators import Stored
-from . import methods, structure
+from . import methods
 from .base import Preconditioner
 from .ladder import Ladder
 from .subject import Subject
@@ -15,7 +15,6 @@ from .subject import Subject
 CONTRAST = 300  # on the diagonal; an island with less has no eigenvalue small enough to hide from a residual
 NEGLIGIBLE_SECONDS, SHARE = 0.02, 0.5  # an opinion may take this long, or this share of the solve's time
 STEPS_PER_M = 5  # that an M which is not diagonal is taken to cost
-LOWEST_ROWS = 0.1  # an island may hold only this share of them
 
 
 def strong_system(system: System, like: Array, steps: int, confirming: bool) -> System | None:
@@ -40,8 +39,7 @@ def _built(subject: Subject, steps: int, confirming: bool) -> Preconditioner | b
     """Return False if there is none to be had, and None if a later look may afford one."""
     allowed = max(NEGLIGIBLE_SECONDS, SHARE * steps * methods.step_seconds(subject))
     if subject.storage == "sparse":
-        ones = np.ones(subject.space.size)
-        is_easy = structure.roughness(subject.csr, subject.diagonal, 0 * ones, ones, LOWEST_ROWS) > structure.SMOOTH
+        is_easy = not subject.is_nearly_singular
         if confirming and not (is_easy and spread(subject.diagonal) < UNEVEN):
             allowed = math.inf
         elif is_easy and not confirming:

@@ -15,6 +15,7 @@ from .._backends.compiled.tasks import split_rows
 from .._backends.compiled.team import Team
 
 NEIGHBOURS = 30  # the cost of a row grows as their square, and more save few steps
+STRETCH = 64  # entries of a dense row, which vector instructions can pass over where none is large enough
 
 
 class Parts(NamedTuple):
@@ -63,17 +64,22 @@ def _write_row(block: np.ndarray, chosen: np.ndarray, parts: Parts, out: Rows, i
 def _dense_rows(A: np.ndarray, parts: Parts, out: Rows, low: int, high: int) -> float:
     (weights, _, position, _), lowest = parts, 1.0
     sizes, chosen = np.empty(NEIGHBOURS), np.empty(NEIGHBOURS + 1, np.intp)
-    block = np.empty((NEIGHBOURS + 1, NEIGHBOURS + 1), out.values.dtype)
+    block, stretches = np.empty((NEIGHBOURS + 1, NEIGHBOURS + 1), out.values.dtype), -(-len(A) // STRETCH)
     for i in range(low, high):
         if not weights[i]:
             continue
         sizes[:], least, row, own = 0, 0.0, A[i], position[i]
-        for step, end in ((-1, -1), (1, len(row))):  # outwards, so that sorted points offer their nearest first
-            for signed in range(i + step, end, step):
-                j = np.uintp(signed)
+        for away in range(2 * stretches):  # outwards, so that sorted points offer their nearest first
+            stretch = i // STRETCH + (away + 1) // 2 * (1 if away % 2 else -1)
+            if not 0 <= stretch < stretches:
+                continue
+            first, end, better = np.uintp(stretch * STRETCH), np.uintp(min((stretch + 1) * STRETCH, len(row))), 0
+            for j in range(first, end):
+                better += (abs(row[j]) * weights[j] > least) & (position[j] < own)
+            for j in range(first, end if better else first):
                 size = abs(row[j]) * weights[j] * (position[j] < own)
                 if size > least:
-                    least = _offer(sizes, chosen, size, signed)
+                    least = _offer(sizes, chosen, size, int(j))
         count = np.count_nonzero(sizes)
         chosen[count] = i
         for a in range(count + 1):
@@ -104,9 +110,8 @@ def _sparse_rows(A: Rows, parts: Parts, out: Rows, low: int, high: int) -> float
             for b in range(count + 1):
                 block[a, b] = 0
             for k in range(A.pointers[chosen[a]], A.pointers[chosen[a] + 1]):
-                block[a, np.intp(slots[A.columns[k]]) - 1] = A.values[
-                    k
-                ]  # the last column takes all that are not chosen
+                # The last column takes all that are not chosen.
+                block[a, np.intp(slots[A.columns[k]]) - 1] = A.values[k]
         for a in range(count + 1):
             slots[chosen[a]] = 0
         lowest = min(lowest, _write_row(block, chosen[: count + 1], parts, out, i))

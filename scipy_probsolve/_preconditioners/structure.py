@@ -90,15 +90,13 @@ def _of_uneven_nodes(A: sp.csr_array) -> np.ndarray:
     return (found % size).astype(np.uint8)
 
 
-def roughness(
-    A: sp.csr_array, diagonal: np.ndarray, components: np.ndarray, vector: np.ndarray, quantile: float = 0.5
-) -> float:
+def roughness(A: sp.csr_array, diagonal: np.ndarray, components: np.ndarray, vector: np.ndarray) -> float:
     """Return what a typical row makes of `vector` within its own component, over what its diagonal does."""
     rows = sample(A.shape[0], 5 * SAMPLED)
     owners, at = _entries(A, rows)
     columns, sums = A.indices[at], np.zeros(len(rows), np.result_type(A.dtype, vector.dtype))
     np.add.at(sums, owners, A.data[at] * vector[columns] * (components[columns] == components[rows][owners]))
-    return float(np.sort(abs(sums / vector[rows]) / diagonal[rows])[int(quantile * len(rows))])
+    return float(np.sort(abs(sums / vector[rows]) / diagonal[rows])[len(rows) // 2])
 
 
 def smoothest(A: sp.csr_array, diagonal: np.ndarray, components: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._arrays import Array, Seed, floating, limits, to_host
+from .._backends.dense_matrix import DenseMatrix
 from .._backends.system import System
 from .._krylov import diagnosis
 from .._operators import DeviceSparse, Diagonal, Sparse, Stored
@@ -16,6 +17,8 @@ from . import structure
 from .base import raise_indefinite
 
 Storage = Literal["sparse", "dense", "opaque"]
+
+LOWEST_ROWS = 0.1  # an island of high conductivity may hold only this share of them
 
 
 class Subject:
@@ -39,7 +42,7 @@ class Subject:
         """On the host. It may share the caller's arrays, so nothing may sort it in place."""
         A = self.A
         if isinstance(A, Sparse):
-            return sp.csr_array(A.matrix)
+            return A.matrix if type(A.matrix) is sp.csr_array else sp.csr_array(A.matrix)
         if isinstance(A, DeviceSparse):
             pointers, columns = map(to_host, A.pattern())
             return sp.csr_array((to_host(A.stored_values()), columns, pointers), shape=A.shape)
@@ -71,12 +74,21 @@ class Subject:
         return structure.components(self.csr)
 
     @cached_property
+    def is_nearly_singular(self) -> bool:
+        """Whether a good part of the rows take a constant to almost zero, as in diffusion."""
+        sums = abs(self.csr @ np.ones(self.space.size, self.system.dtype))
+        return bool(np.count_nonzero(sums <= structure.SMOOTH * self.diagonal) > LOWEST_ROWS * len(sums))
+
+    @cached_property
     def fingerprint(self) -> tuple[complex, float]:
         """Numbers that any change to A is all but sure to change. Finding them makes sure that A is Hermitian."""
         system, diagonal = self.system, None if self.storage == "opaque" else self.diagonal
+        system.products += diagnosis.PROBES
+        if isinstance(self.A, DenseMatrix) and self.A.hermitian_form is not None:
+            system.memo.converted = self.A.fastest_product()
+            return self.A.hermitian_form, float(self.diagonal.sum())
         with np.errstate(invalid="ignore"):
             seen = diagnosis.probe(system, self.like, "A", None if diagonal is None else 1 / np.sqrt(diagonal))
-        system.products += diagnosis.PROBES
         if not seen.tolerance < math.inf:
             diagnosis.require_finite(system)
         if fault := diagnosis.asymmetry(system, self.like, "A", seen):

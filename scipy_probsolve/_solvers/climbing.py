@@ -45,5 +45,5 @@ def _require_definite(drivers: Sequence[Driver]) -> None:
     for driver in drivers:
         run = driver.method
         assert isinstance(run, ConjugateMethod)
-        if run.indefiniteness(driver.norms).startswith("A "):
+        if run.steps > 1 and run.indefiniteness(driver.norms).startswith("A "):
             raise_indefinite("a direction has a negative curvature")

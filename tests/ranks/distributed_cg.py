@@ -1,5 +1,7 @@
 """Run by every rank at once; test_mpi.py starts them."""
 
+import io
+
 import numpy as np
 import pylops
 import pylops_mpi
@@ -179,14 +181,14 @@ def test_trouble_on_one_rank_ends_the_solve_on_all(partition):
         ps.cg(A, b)
 
 
-def test_nothing_is_gathered(partition, tmp_path):
+def test_nothing_is_gathered(partition):
     A, b = Tridiagonal(partition), partition.scatter(SIDE)
     posterior = ps.cg(A, b)[2]
     for request in (
         lambda: posterior.Ainv,
         lambda: posterior.x.cov,
         lambda: np.ones(N) @ posterior.x,
-        lambda: posterior.save(tmp_path / "posterior"),
+        lambda: posterior.save(io.BytesIO()),
         lambda: ps.cg(A, b, xtol=0.1, quantity=np.ones(N)),
         lambda: ps.problinsolve(A, b, policy="unit"),
     ):

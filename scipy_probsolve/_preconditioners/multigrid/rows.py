@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ..._backends.compiled.caching import Compiled
+from ..._backends.compiled.caching import Compiled, inner
 from ..._backends.compiled.conversion import Share
 from ..._backends.compiled.formats import Rows
 from ..._backends.compiled.tasks import split_rows
@@ -63,42 +63,45 @@ def build(fill: Callable[[], Callable[..., Any]], like: Rows, share: Share, per_
     return Rows(np.cumsum(pointers, out=pointers), np.concatenate(columns), np.concatenate(values))
 
 
+@inner
+def _add_row(matrix: Rows, i: int, weight: complex, sums: np.ndarray, listed: np.ndarray, count: Any) -> Any:
+    """Add a multiple of a row to `sums`, and list each column whose sum was zero. A column may be listed again."""
+    k, end = np.uintp(matrix.pointers[i]), np.uintp(matrix.pointers[i + ONE])
+    while k < end:
+        j = matrix.columns[k]
+        before = sums[j]
+        sums[j], listed[count] = before + weight * matrix.values[k], j
+        count += np.uintp(before == 0)  # with no branch, which would be mispredicted half of the time
+        k += ONE
+    return count
+
+
 @Compiled
 def _multiply_three(
     R: Rows, A: Rows, scale: np.ndarray, P: Rows, scratch: tuple[np.ndarray, ...], out: Rows, low: int, high: int
 ) -> tuple[int, int]:
-    sums, is_listed, listed, outer_sums, is_outer_listed, outer_listed = scratch
+    sums, listed, outer_sums, outer_listed = scratch
     used = 0
     for row in range(low, high):
         count = outer_count = np.uintp(0)
         for k in range(R.pointers[row], R.pointers[row + 1]):
             i = R.columns[k]
-            weight = R.values[k] * np.conj(scale[i])
-            for m in range(A.pointers[i], A.pointers[i + 1]):
-                j = A.columns[m]
-                sums[j] += weight * A.values[m]
-                listed[count] = j  # with no branch, which would be mispredicted half of the time
-                count += np.uintp(not is_listed[j])
-                is_listed[j] = True
+            count = _add_row(A, i, R.values[k] * np.conj(scale[i]), sums, listed, count)
         for at in range(count):
             j = listed[at]
-            weight, sums[j], is_listed[j] = sums[j] * scale[j], 0, False
-            for m in range(P.pointers[j], P.pointers[j + np.uint32(1)]):
-                column = P.columns[m]
-                outer_sums[column] += weight * P.values[m]
-                outer_listed[outer_count] = column
-                outer_count += np.uintp(not is_outer_listed[column])
-                is_outer_listed[column] = True
-        fits = used + np.intp(outer_count) <= len(out.values)
+            weight, sums[j] = sums[j] * scale[j], 0
+            if weight != 0:
+                outer_count = _add_row(P, j, weight, outer_sums, outer_listed, outer_count)
+        fits, start = used + np.intp(outer_count) <= len(out.values), used
         for at in range(outer_count):
             column = outer_listed[at]
             if fits:
                 out.columns[used], out.values[used] = column, outer_sums[column]
-                used += 1
-            outer_sums[column], is_outer_listed[column] = 0, False
+                used += outer_sums[column] != 0
+            outer_sums[column] = 0
         if not fits:
             return row, used
-        out.pointers[row + 1] = outer_count
+        out.pointers[row + 1] = used - start
     return high, used
 
 
@@ -110,8 +113,10 @@ def triple_product(R: Rows, A: Rows, scale: np.ndarray, P: Rows, team: Team, mos
     dtype, size = A.values.dtype, height(R)
 
     def fill() -> Callable[..., Any]:
-        scratch = [(np.zeros(n, dtype), np.zeros(n, bool), np.empty(n + 1, INDEX)) for n in (height(A), size)]
-        return partial(_multiply_three, R, A, scale, P, (*scratch[0], *scratch[1]))
+        # The lists are as long as they could ever need to be, but only their first pages are touched.
+        inner_list, outer_list = (np.empty(len(matrix.values) + 1, INDEX) for matrix in (A, P))
+        scratch = np.zeros(height(A), dtype), inner_list, np.zeros(size, dtype), outer_list
+        return partial(_multiply_three, R, A, scale, P, scratch)
 
     kernel, room = fill(), SAMPLED_ROWS * size
     out = Rows(np.empty(size + 1, INDEX), np.empty(room, INDEX), np.empty(room, dtype))
