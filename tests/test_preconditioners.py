@@ -299,7 +299,7 @@ def test_least_squares(method, convert, dependent):
     x, info, posterior = ps.least_squares(convert(F), y, M=method, xtol=1e-7)
     assert info == 0
     assert distance(x, la.lstsq(F.toarray(), y, cond=1e-10)[0]) < 1e-6
-    assert method == "auto" or method in posterior.preconditioner
+    assert method == "auto" or ("singular values" if dependent else method) in posterior.preconditioner
     assert posterior.resume(xtol=1e-9)[1] == 0
 
 
@@ -373,3 +373,30 @@ def test_an_indefinite_matrix_is_refused(method, convert):
 def test_bad_arguments_are_named(arguments, options, error, why):
     with pytest.raises(error, match=why):
         ps.preconditioner(*arguments, **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_climbing_to_a_factor_in_single_precision_ends_at_its_limit(seed):
+    A, b = gram(1000, nugget=3e-4).astype("f"), noise(1000, seed, "f")
+    x, _, posterior = ps.cg(A, b, M="auto")
+    assert posterior.iterations < 30
+    assert distance(x, exact(A, b)) < 0.1
+    assert 0.1 < posterior.error() / np.linalg.norm(x - exact(A, b)) < 30
+
+
+def test_an_inverse_rebuilds_everything_for_a_matrix_that_was_changed_in_place(compiled):
+    A, b = laplacian(200, 200), noise(40000)
+    seen = []
+    inverse = ps.InverseOperator(A, M="multigrid", rtol=1e-10, maxiter=500, callback=seen.append)
+    for seed in range(3):
+        inverse @ noise(40000, seed + 1)
+    A.data[:] = varied(A, spread=4).sorted_indices().data
+    seen.clear()
+    assert residual(A, inverse @ b, b) < 1e-10
+    assert len(seen) < 60
+
+
+@pytest.mark.parametrize("M", [None, "auto", "sparse_inverse", "multigrid", "cholesky"])
+def test_nearly_dependent_columns_are_not_taken_for_dependent(M):
+    F, y = np.vander(np.linspace(0, 1, 500), 13), noise(500)
+    assert distance(ps.least_squares(F, y, M=M)[0], la.lstsq(F, y)[0]) < 1e-3

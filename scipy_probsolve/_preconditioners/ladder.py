@@ -171,7 +171,9 @@ class Ladder:
         digits = max(math.log10(max(run.norms[-1] / run.aim, 1)) for run in runs)
         step = methods.step_seconds(subject) + (0.0 if name == "cholesky" else self._method(name).step_seconds)
         spent = step * taken * len(runs)
-        at_stake = max(step * sum(needed) * self.solves + spent * (self.solves - 1), spent / PATIENCE)
+        at_stake = max(
+            step * sum(needed) * self.solves + spent * (self.solves - 1), spent / (PATIENCE if digits else 1)
+        )
         if any(steps > run.steps_allowed for steps, run in zip(needed, runs, strict=True)):
             at_stake = math.inf
         if subject.storage == "sparse" and at_stake < 2 * ANALYSIS_SECONDS * subject.system.cost.entries:

@@ -92,6 +92,7 @@ class Subject:
         if not seen.tolerance < math.inf:
             diagnosis.require_finite(system)
         if fault := diagnosis.asymmetry(system, self.like, "A", seen):
+            fault = fault.replace(diagnosis.REPLACED_ROWS, "Eliminate their columns too")
             raise np.linalg.LinAlgError(f"no preconditioner can be built, because {fault}")
         return seen.form, 0.0 if diagonal is None else float(diagonal.sum())
 

@@ -43,8 +43,12 @@ def named_preconditioner(equations: NormalEquations, method: str, is_definite: b
     assert isinstance(M, Preconditioner)
     if is_definite or (isinstance(M, Cholesky) and not M.found_singular):
         return column_scaling.own(M, M.description)
-    if outside := column_scaling.outside_null_space(equations, M, scales, STEPS_PER_UNKNOWN * n):
+    may_read = n <= column_scaling.MOST_COLUMNS  # trial solves cannot tell nearly dependent columns from dependent ones
+    most = 0 if may_read else column_scaling.MOST_NULL_VECTORS
+    if outside := column_scaling.outside_null_space(equations, M, scales, STEPS_PER_UNKNOWN * n, most):
         return column_scaling.own(outside, M.description)
+    if may_read:
+        return column_scaling.pseudo_inverse(equations, scales)
     if method != "auto":
         raise ValueError(f"Op has too many dependent columns for {method!r} to find the fit of least norm; give epsI")
     return None

@@ -25,6 +25,7 @@ from .._krylov.subspace import ProjectionMethod, SolutionEvidence, SolutionMetho
 from .._krylov.sweeps import SharedProduct, one_by_one
 from .._operators import MatrixLike, Operator
 from .._operators.normal_equations import NormalEquations
+from .._preconditioners.cholesky import Cholesky
 from .._preconditioners.ladder import Choice, Ladder
 from .._preconditioners.subject import Subject
 from .._reuse.knowledge import Knowledge, Start, recall
@@ -64,10 +65,10 @@ def _start_drivers(
 ) -> None:
     """`pasts` are the norms of the residual before each start."""
     system, options, like, methods = solve.system, solve.options, solve.layout.like, {}
-    rule, make_backend = (
-        stopping_rule(options, system, like),
-        choose_backend(system, like, options.step_limit, len(sides)),
-    )
+    rule = stopping_rule(options, system, like)
+    make_backend = choose_backend(system, like, options.step_limit, len(sides))
+    if isinstance(system.given_M, Cholesky):  # each direction is nearly the last, so a basis would hold only rounding
+        memory, starts = memory._replace(reorthogonalised=0), [start._replace(deflated=None) for start in starts]
     for (b, b_norm), start, past in zip(sides, starts, pasts, strict=True):
         deflation = _deflation(start.deflated, memory, b)
         method = _method_for(system)(make_backend(), b, b_norm, memory, deflation, start.inheritance, len(sides))

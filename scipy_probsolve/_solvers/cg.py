@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Array
 from .._backends.system import Memo
 from .._operators import MatrixLike
+from .._preconditioners.ladder import Choice
 from .assembly import start_conjugate
 from .memory import MemoryOption, plan_memory
 from .options import Callback, Options, reject_unknown
@@ -133,6 +134,8 @@ class RepeatedSolver:
     def start(self, b: Array, latest: Posterior | None = None, learning: bool = False) -> Solve:
         earlier = _M_of(latest or self.prior)
         problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace, earlier, learning)
+        if problem.ladder and isinstance(earlier, Choice) and problem.ladder.choice.fingerprint != earlier.fingerprint:
+            self.memos = {}  # A may have changed, and a converted copy would not fit the new M
         problem.system.memo = self.memos.setdefault(problem.system.dtype, problem.system.memo)
         return start_cg("cg", problem, self.memory, latest or self.prior, learning)
 

@@ -25,6 +25,8 @@ FIRST_PROBES, UNEVEN_BY_PROBES, MORE_PROBES = 8, 1e4, 40
 # large column norms to the small ones.
 TRIAL_STEPS, TRIAL_STEPS_PER_RATIO = 200, 20
 FEW_COLUMNS = 256  # reading so many costs about as many products as iterating on them would
+# So few stored columns are always looked at. With this condition number, a small residual says nothing of x.
+REGRESSORS, COLLINEAR = 64, 1e3
 BLOCK_ENTRIES = 2**23  # of the data's space, multiplied at a time
 MOST_COLUMNS = 2048  # that are read where trial solves fail; their eigenvalues take a second
 # A singular value of the scaled columns is rounding if it is under this many eps of the work, or of the entries.
@@ -48,9 +50,12 @@ def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: fl
     if not (used.size and used.max() < math.inf):
         return None
     if used.max() <= (UNEVEN if is_stored else UNEVEN_BY_PROBES) * used.min():
-        if is_stored and n <= FEW_COLUMNS and equations.dtype.char in "fF":
-            _fit_precision(equations, eigvalsh(_gram(equations, np.eye(n)[:, squares > 0])))
-        return None
+        if not (is_stored and n <= (FEW_COLUMNS if equations.dtype.char in "fF" else REGRESSORS)):
+            return None
+        values = eigvalsh(_gram(equations, np.eye(n)[:, squares > 0]))
+        _fit_precision(equations, values)
+        if values[-1] < COLLINEAR**2 * values[0] or step_limit < TRIAL_STEPS:
+            return None
     if n > FEW_COLUMNS and not is_stored:
         squares = squared_norms(equations, MORE_PROBES)
     equations.squared_column_norms = squares
@@ -127,13 +132,15 @@ def pseudo_inverse(equations: NormalEquations, scales: np.ndarray) -> Described:
     return own(Product(Explicit(T), Explicit(T.conj().T)), "exact, from the singular values")
 
 
-def outside_null_space(equations: NormalEquations, base: Operator, scales: np.ndarray, steps: int) -> Product | None:
+def outside_null_space(
+    equations: NormalEquations, base: Operator, scales: np.ndarray, steps: int, most: int = MOST_NULL_VECTORS
+) -> Product | None:
     """Return the preconditioner `base` outside the null space, if trial solves of so many steps can find that."""
     n = len(scales)
-    if sum(term.F.shape[0] for term in equations.terms) < np.count_nonzero(scales) - MOST_NULL_VECTORS:
+    if sum(term.F.shape[0] for term in equations.terms) < np.count_nonzero(scales) - most:
         return None
     null, rng = np.empty((n, 0)), np.random.default_rng(0)
-    while null.shape[1] <= MOST_NULL_VECTORS:
+    while null.shape[1] <= most:
         projector = LowRankUpdate(Diagonal(np.ones(n)), null, weights=-np.ones(null.shape[1]))
         M = Product(projector, Product(base, projector))
         v = projector @ (scales * rng.standard_normal(n))
