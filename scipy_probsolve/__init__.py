@@ -3,6 +3,7 @@
 from . import plot
 from ._beliefs.matrix_normal import MatrixNormal
 from ._beliefs.normal import Normal
+from ._functions.public import inverse_diagonal, inverse_trace, logdet
 from ._operators import (
     Kronecker,
     LowRankUpdate,
@@ -46,7 +47,10 @@ __all__ = [
     "bayescg",
     "cg",
     "check_calibration",
+    "inverse_diagonal",
+    "inverse_trace",
     "least_squares",
+    "logdet",
     "plot",
     "preconditioner",
     "problinsolve",

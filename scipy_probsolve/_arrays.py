@@ -128,10 +128,14 @@ def power_of_two(value: float) -> float:
     return math.ldexp(0.5, math.frexp(value)[1])
 
 
+class TooLarge(ValueError):
+    """An exact answer would take too much memory or time."""
+
+
 def refuse_if_huge(shape: Sequence[int], dtype: np.dtype, request: str) -> None:
     size = math.prod(int(n) for n in shape) * np.dtype(dtype).itemsize
     if size > DENSE_LIMIT_BYTES:
-        raise ValueError(
+        raise TooLarge(
             f"{request} needs a dense array of shape {tuple(int(n) for n in shape)}, {size / 2**30:,.1f} GiB, "
             f"over the limit of {DENSE_LIMIT_BYTES // 2**30} GiB. Work with products or with chosen entries instead."
         )

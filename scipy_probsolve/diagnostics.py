@@ -1,7 +1,8 @@
 """Testing the error bars on your own operator."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,11 +12,13 @@ from ._beliefs.normal import standard_noise
 from ._operators import MatrixLike, Operator, as_operator
 from ._solvers.cg import cg
 from ._solvers.options import count
-from ._solvers.posterior import Result
+from ._solvers.posterior import Posterior, Result
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 REFERENCE_MARGIN = 10  # an error must be this many times that of the reference solution to be measured by it
 REFERENCE_STEPS = 100  # for each unknown: an ill-conditioned system needs far more than a solve's usual limit
+DIAGONAL_ENTRIES = 3  # of the matrices; each takes one more solve
+EXACT = 1e-9  # of a product's largest entry: a belief that is this close has nothing left to cover
 
 Case: TypeAlias = tuple[np.ndarray, np.ndarray, float]  # b, its solution, and how wrong that may be
 
@@ -32,6 +35,10 @@ class Calibration:
         For ``"l2"`` and ``"energy"``, an array with log10(estimated error / true error) of each solve.
     half_widths : array
         For each solve, the half-width of its 95% intervals over its true error, both as 2-norms.
+    matrix_coverage : dict
+        For ``"A"`` and ``"Ainv"``, the share of the entries that 95% intervals held, in the product of that belief with
+        a new vector; and for ``"diagonal of A"`` and ``"diagonal of Ainv"``, on the diagonal. It is empty for a complex
+        system, and with ``x0`` or ``nullspace``.
 
     Examples
     --------
@@ -43,6 +50,7 @@ class Calibration:
     coverage: dict[float, float]
     log_ratios: dict[str, np.ndarray]
     half_widths: np.ndarray
+    matrix_coverage: dict[str, float] = field(default_factory=dict)
 
     def mean(self, norm: str = "l2") -> float:
         """Return the mean of the log ratios: 0 is unbiased, and −1 is ten times too confident."""
@@ -60,6 +68,7 @@ class Calibration:
             f"  log10(estimated / true {norm} error): mean {self.mean(norm):+.2f}, spread {self.spread(norm):.2f}"
             for norm in self.log_ratios
         ]
+        lines += [f"  95% intervals cover {share:.0%} for {name}" for name, share in self.matrix_coverage.items()]
         return "\n".join(lines) + ">"
 
 
@@ -116,9 +125,10 @@ def check_calibration(
         sides = np.asarray(b)
         cases = (_solved(A, side, same_system) for side in (sides.T if sides.ndim == 2 else [sides]))
 
-    covered, ratios, half_widths = [], [], []
+    covered, ratios, half_widths, matrices = [], [], [], _MatrixCheck(operator, rng, same_system)
     for side, solution, blur in cases:
         x, _, posterior = solver(A, side, **options)
+        matrices.add(posterior, x)
         error = solution - x
         size = float(abs(error).max(initial=0))
         error = error / (size or 1.0)
@@ -132,7 +142,38 @@ def check_calibration(
         raise ValueError("no solve left an error large enough to measure; use more trials, or stop the solves sooner")
     l2, energy = np.transpose(ratios)
     coverage = dict(zip(LEVELS, np.mean(covered, axis=0).tolist(), strict=True))
-    return Calibration(coverage, {"l2": l2, "energy": energy}, np.array(half_widths))
+    return Calibration(coverage, {"l2": l2, "energy": energy}, np.array(half_widths), matrices.coverage())
+
+
+class _MatrixCheck:
+    """Compares beliefs over A and its inverse with a few products and solves, which all trials share."""
+
+    def __init__(self, A: Operator, rng: Seed, same_system: dict[str, Any]) -> None:
+        self.A, self.rng, self.same_system = A, np.random.default_rng(rng), same_system
+        # With either of these, A may be fit for conjugate gradients on a subspace only.
+        self.is_partial = any(same_system.get(name) is not None for name in ("x0", "nullspace"))
+        self.covered: dict[str, list[float]] = {}
+
+    @cached_property
+    def _truths(self) -> list[tuple[int | None, np.ndarray, np.ndarray, np.ndarray]]:
+        """For noise and for some unit vectors: the index of the unit, the vector, its product and its solution."""
+        n, options = self.A.shape[0], {"M": self.same_system.get("M")}
+        units = [(int(i), np.eye(1, n, i)[0]) for i in self.rng.choice(n, min(n, DIAGONAL_ENTRIES), replace=False)]
+        vectors = [(None, self.rng.standard_normal(n)), *units]
+        return [(i, v, np.array(self.A @ v), _solved(self.A, v, options)[1]) for i, v in vectors]
+
+    def add(self, posterior: Posterior, x: np.ndarray) -> None:
+        if np.iscomplexobj(x) or self.is_partial or not posterior.observations[0].size:
+            return
+        for i, v, product, solution in self._truths:
+            for name, belief, truth in (("A", posterior.A, product), ("Ainv", posterior.Ainv, solution)):
+                entries, slack = slice(None) if i is None else [i], EXACT * abs(truth).max()
+                low, high = (end[entries] for end in (belief @ v).interval(0.95))
+                shares = self.covered.setdefault(name if i is None else f"diagonal of {name}", [])
+                shares.append(_covered(truth[entries], low - slack, high + slack))
+
+    def coverage(self) -> dict[str, float]:
+        return {name: float(np.mean(shares)) for name, shares in self.covered.items()}
 
 
 def _known_solutions(

@@ -3,6 +3,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_pyamg():
+    np.random.seed(0)  # noqa: NPY002 - its setup draws from the global generator
 
 
 @pytest.fixture(params=["blas", "compiled"])

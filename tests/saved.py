@@ -57,6 +57,7 @@ CASES = {
     "single": (A.astype("f"), B.astype("f"), None, six_steps(xtol=1e-3)),
     "running": (A, B, None, lambda A, b, M: at_step(5, ps.cg, A, b)),
     "no_step": (A, B, None, lambda A, b, M: ps.cg(A, b, B / 4, maxiter=0)[2]),
+    "low_rank": (gram(36), B, "low_rank", lambda A, b, M: ps.cg(A, b, M=M, maxiter=3)[2]),
     "random_policy": (A, B, None, six_steps(ps.problinsolve, policy="random", rng=0)),
 }
 

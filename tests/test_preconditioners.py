@@ -400,3 +400,9 @@ def test_an_inverse_rebuilds_everything_for_a_matrix_that_was_changed_in_place(c
 def test_nearly_dependent_columns_are_not_taken_for_dependent(M):
     F, y = np.vander(np.linspace(0, 1, 500), 13), noise(500)
     assert distance(ps.least_squares(F, y, M=M)[0], la.lstsq(F, y)[0]) < 1e-3
+
+
+def test_an_exact_step_whose_two_residuals_agree_to_the_last_bit_has_a_tiny_error():
+    posteriors = [ps.cg(laplacian(9, 9), noise(81, seed), M="cholesky")[2] for seed in range(60)]
+    assert any(posterior._columns[0].outcome.gap == 0 for posterior in posteriors)
+    assert max(posterior.error() for posterior in posteriors) < 1e-11

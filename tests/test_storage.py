@@ -250,8 +250,10 @@ def assert_stored(posterior, name, format):
             assert_array_equal(value, expected[f"{name} {key}"], strict=True)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("format", "name"),
+    [(path.parent.name, path.stem) for path in sorted(DATA.glob("*/*.npz")) if path.stem != "expected"],
+)
 def test_released_files_open_whole_and_resume(format, name):
     matrix, b, M, _ = CASES[name]
     posterior = ps.Posterior.load(DATA / format / f"{name}.npz", matrix, M)

@@ -32,7 +32,8 @@ class DenseMatrix(Explicit):
         return self._gemv(1.0, self.stored, x, 0.0, None, 0, 1, 0, 1, self.order)
 
     def _apply_transposed(self, X: Array) -> Array:
-        return routine("gemm", self.dtype)(1.0, self.stored, X, trans_a=self.order).T
+        is_symmetric = self.dtype.char == "d" and vars(self).get("hermitian_form") is not None  # as it is, it is faster
+        return routine("gemm", self.dtype)(1.0, self.stored, X, trans_a=AS_IT_IS if is_symmetric else self.order).T
 
     def hermitian_product(self, x: Array) -> Array:
         hemv = routine("hemv" if self.dtype.kind == "c" else "symv", self.dtype)

@@ -59,6 +59,11 @@ class Columns(Normal):
         xp = namespace(self._mean)
         return xp.reshape(xp.stack([column._deviations(count, rng) for column in self._columns], axis=1), (-1, count))
 
+    def _log_density(self, deviations: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        k = len(self._columns)
+        parts = (column._log_density(deviations[j::k], rounding) for j, column in enumerate(self._columns))
+        return sum(parts, np.zeros(deviations.shape[1]))
+
     def transform(self, W: MatrixLike) -> Normal:
         xp = namespace(self._mean)
         mapping, shape = linear_map(W, self.shape[0], self._mean, "W")
@@ -118,4 +123,4 @@ class Distributed(Normal):
         )
 
     cov = property(_refuse)
-    transform = __add__ = __radd__ = _refuse  # type: ignore[assignment]
+    transform = logpdf = __add__ = __radd__ = _refuse  # type: ignore[assignment]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,11 +21,25 @@ from .._arrays import (
     refuse_if_huge,
 )
 from .._backends.space import Space
-from .._operators import Diagonal, Explicit, Kronecker, MatrixLike, Operator, Sparse, SymmetricKronecker, as_operator
-from .._operators.low_rank import plus_outer
+from .._operators import (
+    Diagonal,
+    Explicit,
+    Kronecker,
+    MatrixLike,
+    Operator,
+    Projected,
+    Sparse,
+    SymmetricKronecker,
+    as_operator,
+)
+from .._operators.low_rank import covariance_sum, plus_outer
+from . import density, tails
+from .common_scale import WithCommonScale
 from .conditioning import condition
 from .covariance import checked_covariance
 from .normal import Normal, sample_shape, standard_noise
+
+SKEW_ROUNDING = 0.6  # as a power of eps: how many times its own rounding a symmetric matrix may be from symmetric
 
 
 class MatrixNormal:
@@ -57,6 +72,9 @@ class MatrixNormal:
     """
 
     __array_ufunc__ = None
+    # Only a solver's own posterior has these: the spread of a `WithCommonScale`, the tail of an uncertain scale, and
+    # the error that rounding leaves in a product with a unit vector.
+    _spread, _dof, _rounding = 0.0, math.inf, 0.0
 
     def __init__(self, mean: MatrixLike, cov: Kronecker | SymmetricKronecker) -> None:
         mean = as_operator(mean, "mean")
@@ -81,7 +99,8 @@ class MatrixNormal:
                 cov.C if cov.scale == 1 else cov._semidefinite_factor(), rows, name="the factor of cov"
             )
             self._V = self._W = W
-            self.cov: Operator = SymmetricKronecker(W)
+            self._spread = cov.spread if isinstance(cov, WithCommonScale) else 0.0
+            self.cov: Operator = WithCommonScale(W, self._spread) if self._spread else SymmetricKronecker(W)
         else:
             self._V, self._W = _two_factors(cov, rows, columns)
             self.cov = Kronecker(self._V, self._W)
@@ -90,8 +109,13 @@ class MatrixNormal:
         belief = MatrixNormal.__new__(MatrixNormal)
         V = W if self._is_symmetric else self._V
         cov = SymmetricKronecker(W) if self._is_symmetric else Kronecker(V, W)
+        cov = WithCommonScale(W, self._spread) if self._spread else cov
         vars(belief).update(vars(self), mean=mean, cov=cov, _V=V, _W=W)
         return belief
+
+    def _as_prior(self) -> MatrixNormal:
+        """Return the Gaussian with the Kronecker covariance alone, which is what a solver conditions."""
+        return MatrixNormal(self.mean, SymmetricKronecker(self._W)) if self._spread else self
 
     def condition(self, S: Array, Y: Array) -> MatrixNormal:
         """Return the belief after observing ``X @ S == Y``.
@@ -146,12 +170,20 @@ class MatrixNormal:
         v, space = xp.reshape(v, (-1,)), Space((self.shape[1],))
         size = space.norm(v) or 1.0
         unit = v * (1 / size)
-        weighted = self._W._apply_vector(unit)
-        weight = max(space.dot(cast(unit, numpy_dtype(weighted)), weighted).real, 0.0)
+        weighted, weight = quadratic_form(self._W, unit, space)
         cov = self._V
         if self._is_symmetric and weight:
-            cov, weight = plus_outer(cov, weighted * weight**-0.5), weight / 2
-        return Normal._unchecked(self.mean._apply_vector(v), cov, size * math.sqrt(weight))
+            cov, weight = plus_outer(cov, weighted * math.sqrt((1 + 2 * self._spread**2) / weight)), weight / 2
+        scale = math.sqrt(weight)
+        if self._rounding:
+            whole = math.hypot(scale * self._typical_root, self._rounding)
+            even = Diagonal(xp.full_like(unit, (self._rounding / whole) ** 2))
+            cov, scale = covariance_sum(cov._scaled((scale / whole) ** 2), even), whole
+        return Normal._unchecked(self.mean._apply_vector(v), cov, size * scale, self._dof)
+
+    @cached_property
+    def _typical_root(self) -> float:
+        return math.sqrt(max(float(self._W.trace()), 0.0) / self.shape[0])
 
     def _index(self, rows: Array, columns: Array) -> np.ndarray:
         pair = [np.asarray(index) for index in (rows, columns)]
@@ -199,8 +231,9 @@ class MatrixNormal:
         """
         shape, dtype = (*sample_shape(size), *self.shape), floating(self.mean.dtype, self.cov.dtype)
         refuse_if_huge(shape, dtype, "sample()")
-        root = self.cov.root()
-        noise = standard_noise((math.prod(shape[:-2]), root.shape[1]), dtype, np.random.default_rng(rng))
+        root, rng = self.cov.root(), np.random.default_rng(rng)
+        noise = standard_noise((math.prod(shape[:-2]), root.shape[1]), dtype, rng)
+        noise *= tails.scales(self._dof, len(noise), rng)[:, None]
         deviations = root._apply_transposed(on_device_of(root._like, noise).T)
         return self.mean.todense() + namespace(deviations).reshape(deviations, shape)
 
@@ -222,25 +255,41 @@ class MatrixNormal:
             raise ValueError(
                 f"X must hold finite real matrices of shape {self.shape}, but it is {X.dtype} of shape {X.shape}"
             )
-        mean = self.mean.todense()
-        row_values, row_vectors = _spectrum(self._V)
-        column_values, column_vectors = (row_values, row_vectors) if self._V is self._W else _spectrum(self._W)
-        deviation = (X - mean).reshape(-1, math.prod(self.shape))
-        E = Kronecker(row_vectors.T, column_vectors.T)._apply_transposed(deviation.T).reshape(X.shape)
-        rows, columns = row_values > 0, column_values > 0
-        outside = np.where(rows[:, None] & columns, E - E.swapaxes(-1, -2) if self._is_symmetric else 0.0, E)
-        scale = np.maximum(abs(X).max(axis=(-2, -1)), abs(mean).max())
-        supported = abs(outside).max(axis=(-2, -1)) <= np.finfo(floating(X.dtype)).eps ** 0.4 * scale
-        a, b = row_values[rows], column_values[columns]
+        mean, rows = self.mean.todense(), density.support(self._V)
+        columns = rows if self._V is self._W else density.support(self._W)
+        whitening, deviation = Kronecker(rows.whitening, columns.whitening), (X - mean).reshape(-1, mean.size)
+        E = whitening._apply_transposed(deviation.T).reshape(X.shape)
+        kept, (a, b) = rows.kept[:, None] & columns.kept, (int(side.kept.sum()) for side in (rows, columns))
+        blur = np.outer(
+            *(np.sqrt(side.whitening._squared_row_norms(np.ones(len(side.kept)))) for side in (rows, columns))
+        )
+        rounding = np.finfo(floating(X.dtype)).eps * np.maximum(abs(X), abs(mean)).max(axis=(-2, -1), keepdims=True)
+        supported = density.is_on_support(np.where(kept, 0.0, E), blur * rounding, (-2, -1))
         if self._is_symmetric:
-            dimension, logdet = len(a) * (len(a) + 1) / 2, (len(a) + 1) * np.log(a).sum()
+            skew = abs((X - mean) - (X - mean).swapaxes(-1, -2))
+            supported &= np.all(skew <= rounding / np.finfo(floating(X.dtype)).eps ** SKEW_ROUNDING, axis=(-2, -1))
+            dimension, logdet = a * (a + 1) // 2, (a + 1) * rows.logdet
         else:
-            dimension, logdet = len(a) * len(b), len(b) * np.log(a).sum() + len(a) * np.log(b).sum()
-        distance = np.sum((E[..., rows, :][..., columns] / np.sqrt(a)[:, None] / np.sqrt(b)) ** 2, axis=(-2, -1))
-        return np.where(supported, -(distance + logdet + dimension * math.log(2 * math.pi)) / 2, -np.inf)[()]
+            dimension, logdet = a * b, b * rows.logdet + a * columns.logdet
+        distance = np.sum(np.where(kept, E, 0.0) ** 2, axis=(-2, -1))
+        if self._spread:  # in these coordinates, the common term lies along the identity
+            along = np.einsum("...ii,i", E, rows.kept) ** 2
+            distance = np.maximum(distance - along * self._spread**2 / (1 + a * self._spread**2), 0)
+            logdet += math.log1p(a * self._spread**2)
+        return np.where(supported, tails.log_density(distance, dimension, self._dof) - logdet / 2, -np.inf)[()]
 
     def __repr__(self) -> str:
         return f"<MatrixNormal of shape {self.shape}, {'symmetric ' if self._is_symmetric else ''}Kronecker covariance>"
+
+
+def quadratic_form(W: Operator, v: Array, space: Space) -> tuple[Array, float]:
+    """Return W v and vᵀW v. Where v is nearly known, only the factored form of W keeps their digits."""
+    if not isinstance(W, Projected):
+        weighted = W._apply_vector(v)
+        return weighted, max(space.dot(cast(v, numpy_dtype(weighted)), weighted).real, 0.0)
+    projector = W.projector()
+    weighted, weight = quadratic_form(W.prior, projector.H._apply_vector(v), space)
+    return projector._apply_vector(weighted), weight
 
 
 def _two_factors(cov: Kronecker, rows: int, columns: int) -> tuple[Operator, Operator]:
@@ -263,11 +312,3 @@ def _observed(values: Array, rows: int, name: str) -> np.ndarray:
     if not all_finite(values):
         raise ValueError(f"{name} contains NaN or infinity")
     return cast(values[:, None] if values.ndim == 1 else values, floating(values.dtype))
-
-
-def _spectrum(factor: Operator) -> tuple[np.ndarray, Operator]:
-    """Return eigenvalues, with those that are only rounding set to zero, and eigenvectors."""
-    values, vectors = factor.eigh()
-    if not isinstance(vectors, Diagonal):
-        values = np.where(values > 10 * len(values) * np.finfo(values.dtype).eps * values.max(), values, 0.0)
-    return values, vectors

@@ -14,9 +14,11 @@ import scipy.sparse as sp
 from .._arrays import (
     Array,
     Seed,
+    TooLarge,
     all_finite,
     cast,
     copy_of,
+    epsilon,
     floating,
     is_complex,
     is_device_array,
@@ -30,7 +32,9 @@ from .._operators.base import is_operator
 from .._operators.composite import Scaled
 from . import tails
 from .covariance import checked_covariance
+from .density import Density, density
 
+SAMPLED_BLOCKS, SAMPLES_IN_A_BLOCK = 32, 16  # 512 samples give a standard deviation to 3%
 NOT_AN_ARRAY = "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean"
 
 
@@ -107,7 +111,10 @@ class Normal:
 
     @cached_property
     def _unit_std(self) -> Array:
-        variances = self._unit_cov.diagonal()
+        try:
+            variances = self._unit_cov.diagonal()
+        except TooLarge:
+            variances = _sampled_variances(self._root, self._mean)
         xp = namespace(variances)
         variances = xp.real(variances) if is_complex(variances) else variances
         variances = cast(variances, np.finfo(floating(numpy_dtype(self._mean))).dtype)
@@ -115,7 +122,11 @@ class Normal:
 
     @property
     def std(self) -> Array:
-        """The standard deviation of each entry."""
+        """The standard deviation of each entry.
+
+        Where the exact one would take a product for each entry of a very large covariance, or a solve for each entry of
+        a large one, it is estimated from samples, to about 3%.
+        """
         return times_scale(self._unit_std, self.scale)
 
     @property
@@ -184,6 +195,51 @@ class Normal:
         deviations = namespace(deviations).reshape(deviations.T, (*leading, *self.shape))
         return self._mean + cast(deviations, numpy_dtype(self._mean))
 
+    @cached_property
+    def _density(self) -> Density:
+        return density(self._unit_cov)
+
+    def logpdf(self, x: Array) -> Array:
+        """Return the log-density. With a finite `dof`, it is that of Student's t.
+
+        Up to 2,000 entries the covariance may be singular, and the density is then that on its support. For a larger
+        one with no structure and no affordable factor, the log-determinant is an estimate to about 10⁻⁴ of its size,
+        and the same for every x.
+
+        Parameters
+        ----------
+        x : array
+            Where to evaluate it: the shape of the mean, after any leading axes.
+
+        Returns
+        -------
+        float or ndarray
+            Minus infinity off the support.
+        """
+        deviations, rounding, leading = self._deviations_of(x)
+        return self._log_density(deviations, rounding).reshape(leading)[()]
+
+    def _deviations_of(self, x: Array) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+        """Return the deviations from the mean as columns, the rounding in each, and the leading shape of x."""
+        if is_device_array(self._mean):
+            raise NotImplementedError("logpdf() works on NumPy arrays only")
+        x, kinds = np.asarray(x), "biufc" if is_complex(self._mean) else "biuf"
+        leading = x.shape[: max(x.ndim - len(self.shape), 0)]
+        if x.shape != leading + self.shape or x.dtype.kind not in kinds or not all_finite(x):
+            raise ValueError(
+                f"x must be finite, like the mean, of shape {self.shape}, but it is {x.dtype} of shape {x.shape}"
+            )
+        rows, mean = x.reshape(math.prod(leading), self._mean.size), self._mean.ravel()
+        return (rows - mean).T, epsilon(x) * np.maximum(abs(rows), abs(mean)).max(axis=1, initial=0), leading
+
+    def _log_density(self, deviations: np.ndarray, rounding: np.ndarray) -> np.ndarray:
+        if not 0 < self.scale < math.inf:
+            return np.where(deviations.any(axis=0) | bool(self.scale), -np.inf, 0.0)
+        (dimension, logdet, distances), parts = self._density, 1 + is_complex(self._mean)
+        squares = parts * distances(deviations / np.float64(self.scale), rounding / np.float64(self.scale))
+        logdet += dimension * (2 * math.log(self.scale) - math.log(parts))
+        return tails.log_density(squares, parts * dimension, self.dof) - parts * logdet / 2
+
     def transform(self, W: MatrixLike) -> Normal:
         """Return the belief over ``W @ x``.
 
@@ -241,6 +297,9 @@ class Normal:
     def __sub__(self, shift: Array) -> Normal:
         return self + (-shift if is_device_array(shift) else -np.asarray(shift))
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name not in ("_root", "_density")}
+
     def __repr__(self) -> str:
         tail = "" if self.dof == math.inf else f", uncertain scale ({self.dof:.2g} degrees of freedom)"
         return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}{tail}>"
@@ -256,8 +315,20 @@ class ComplexImage(Normal):
     def _half_width(self, confidence: float) -> Array:
         return super()._half_width(confidence) * math.sqrt(2)
 
+    def logpdf(self, x: Array) -> Array:
+        raise NotImplementedError("a complex map of a real belief has no circular density")
+
     def _deviations(self, count: int, rng: np.random.Generator) -> Array:
         return self._W.apply(self._source._deviations(count, rng))
+
+
+def _sampled_variances(root: Operator, like: Array) -> Array:
+    """Random signs leave no noise in a variance that one entry of the root makes up."""
+    rng, xp, dtype, total = np.random.default_rng(0), namespace(like), numpy_dtype(like), 0.0
+    for _ in range(SAMPLED_BLOCKS):
+        signs = on_device_of(like, rng.choice(np.array([-1, 1], dtype), (root.shape[1], SAMPLES_IN_A_BLOCK)))
+        total = total + xp.sum(xp.abs(root.apply(signs)) ** 2, axis=1)
+    return total / (SAMPLED_BLOCKS * SAMPLES_IN_A_BLOCK)
 
 
 def times_scale(values: Array, scale: float) -> Array:

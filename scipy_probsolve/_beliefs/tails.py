@@ -39,3 +39,17 @@ def scales(dof: float, count: int, rng: np.random.Generator) -> np.ndarray:
     if dof == math.inf:
         return np.ones(count)
     return np.sqrt(_median_chi_square(dof) / rng.chisquare(dof, count))
+
+
+def log_density(squares: np.ndarray, dimension: int, dof: float) -> np.ndarray:
+    """Return that of a vector with these squared norms, whose covariance at the median scale is the identity."""
+    if dof == math.inf:
+        return -(squares + dimension * math.log(2 * math.pi)) / 2
+    unit = _median_chi_square(dof)
+    constant = math.lgamma((dof + dimension) / 2) - math.lgamma(dof / 2) - dimension / 2 * math.log(math.pi * unit)
+    return constant - (dof + dimension) / 2 * np.log1p(squares / unit)
+
+
+def median_scale(dof: float) -> float:
+    """Return the median of the true standard deviation, over one that was measured with these degrees of freedom."""
+    return math.sqrt(dof / _median_chi_square(dof))

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, namespace, on_device_of
+from .._arrays import Array, epsilon, namespace, on_device_of
 from .._backends.space import Space
 from .._backends.system import Metric
 from .._krylov.basis import Pairs
 from .._krylov.evidence import Evidence
 from .._operators import MatrixLike
+from .._preconditioners.base import Preconditioner
 from .pairs import conjugate_pairs
+
+SAME_MATRIX = 0.4  # as a power of eps: how far two sets of conjugate pairs of one matrix may be from symmetric
 
 
 class Layout:
@@ -60,6 +63,8 @@ class Findings(NamedTuple):
     metric: Metric
     M_diagonal: Array  # of an explicit M, up to scale; None otherwise
     built: Built | None
+    A_diagonal: Array = None  # the sizes of its entries, where A is explicit and real
+    seen_by_M: Pairs | None = None  # what the setup of M has observed of A, made conjugate
 
     @property
     def preconditioned(self) -> bool:
@@ -82,13 +87,30 @@ class Findings(NamedTuple):
     def observations(self) -> tuple[Array, Array]:
         return _joined([evidence.observations() for evidence in self._distinct()])
 
-    def conjugate_pairs(self) -> tuple[Pairs, float]:
+    def conjugate_pairs(self, with_solutions: bool = False) -> tuple[Pairs, float]:
         """Return all that is known of A, a prior's part too, as conjugate pairs, and their Gram matrix's error."""
         columns = self._distinct()
         parts = [evidence.scaled_observations() for evidence in columns]
         if inherited := next(filter(None, (evidence.inherited_pairs() for evidence in columns)), None):
             parts.append((inherited.S, inherited.Y))
+        for one in self.columns if with_solutions else ():
+            if one.steps and one.outcome.start_norm != one.b_norm:  # x is no sum of the steps, and so shows more
+                parts.append((one.x[None, :], (one.b - one.residual * one.scaling.unit)[None, :]))
+        if self.seen_by_M is not None:
+            parts.append(self.seen_by_M[:2])
         return conjugate_pairs(*_joined(parts), self.layout.space)
+
+    def with_setup(self, M: Preconditioner) -> "Findings":
+        """Add what the setup of M has observed, if the solve's own observations show that it was of the same A."""
+        if self.seen_by_M is not None or not self.columns or (seen := M.observations()) is None:
+            return self
+        space, (own, _) = self.layout.space, self.conjugate_pairs()
+        if not own.size or type(seen[0]) is not type(own.S) or seen[0].dtype != own.S.dtype:
+            return self
+        theirs = conjugate_pairs(*seen, space)[0]
+        mismatch = space.gram(theirs.S, own.Y) - space.gram(theirs.Y, own.S)
+        is_same = theirs.size and np.median(abs(mismatch).max(axis=0)) < epsilon(own.S) ** SAME_MATRIX
+        return self._replace(seen_by_M=theirs) if is_same else self
 
 
 def _joined(parts: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:

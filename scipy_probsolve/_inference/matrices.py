@@ -1,8 +1,7 @@
-"""Beliefs over A and its inverse, from a solve's observations alone.
+"""Beliefs over A and its inverse H, from what a solve has observed. docs/error-model.md explains the sizes.
 
-The prior mean of the inverse is a multiple of D: the diagonal of an explicit M, or the identity. Its
-covariance is H ⊗ₛ H for the unknown inverse H itself, which gives the BFGS update as the mean. In the posterior,
-a projection of D that annihilates the observations stands in for what is left of H.
+The prior covariance is H ⊗ₛ H for the unknown inverse itself, which gives the BFGS update of a diagonal as the mean. In
+the posterior, a projection of that diagonal stands in for the part that is still unseen, at an uncertain scale.
 """
 
 import math
@@ -12,17 +11,29 @@ import numpy as np
 
 from .._arrays import Array, epsilon, namespace
 from .._backends.space import Space
+from .._beliefs.common_scale import WithCommonScale
 from .._beliefs.matrix_normal import MatrixNormal
-from .._beliefs.normal import linear_map
 from .._krylov.basis import Pairs
 from .._krylov.subspace import Model
-from .._operators import Diagonal, Kronecker, LowRankUpdate, MatrixLike, Projected, SymmetricKronecker
+from .._operators import Diagonal, Kronecker, LowRankUpdate, Operator, Projected, dense
 from .estimate import ErrorEstimate
-from .findings import Findings, Layout
+from .findings import Findings
 from .models import conditioned_prior
 
 SYMMETRIC = 1e-6  # the most error in SᵀY = ±I for which observations count as those of a symmetric definite matrix
-SHRINKABLE = 0.1  # and the most that shrinking their share of the inverse can make up for
+LATEST_STEPS = 5  # whose curvatures show the top of what a run that keeps its directions has left
+OUTLIERS = 9  # eigenvalues as large as that top, which are taken to be unseen
+LEAST_LEFT = 0.25  # as a power of eps: the share of a diagonal entry that counts as unseen in any case
+# On a scale of logarithms, the inverse's diagonal is taken to lie this far from the prior mean to the gain: without
+# A's diagonal, and with it.
+SCALE_POWER, KNOWN_SCALE_POWER = 0.85, 0.6
+# The mean of the Ritz values over their geometric mean is 2 for a mesh. With far more, the spectrum falls as a kernel
+# matrix's does, and most eigenvalues lie at the very bottom.
+STEEP_FALL, STEEP_DOF = 2.6, 0.8
+ROUNDING_EPS = 4  # of a product with the mean
+# Degrees of freedom of the scale. Each is about the lightest tail that covered on every family of systems.
+DIAGONAL_DOF, SPECTRUM_DOF, PAIRS_DOF, INVERSE_DOF, LEAST_DOF = 3.0, 2.0, 0.6, 1.3, 0.5
+DOF_PER_STEP = 0.25  # at most, without the diagonal: a b that is an eigenvector shows nothing of the other eigenvalues
 
 
 def matrix_belief(
@@ -36,60 +47,125 @@ def matrix_belief(
             return conditioned_prior(prior, model, S, Y)
         if pairs[1] > SYMMETRIC or pairs[0].size < len(S):
             return general_belief(*((S.T, Y.T) if model == "A" else (Y.T, S.T)), space)
-    outcomes = (evidence.outcome for evidence in findings.columns)
-    sizes = [e.l2 / o.norms[-1] for e, o in zip(estimates(), outcomes, strict=True) if o.norms[-1] > o.gap]
-    beliefs = MatrixBeliefs(pairs[0], findings.M_diagonal, space, max(sizes, default=0.0))
-    return beliefs.matrix() if model == "A" else beliefs.inverse()
+    beliefs = MatrixBeliefs(pairs[0], findings)
+    return beliefs.matrix() if model == "A" else beliefs.inverse(estimates())
 
 
 class MatrixBeliefs:
-    def __init__(self, pairs: Pairs, M_diagonal: Array, space: Space, error_per_residual: float) -> None:
-        S, xp = pairs.S, namespace(pairs.S)
+    """The gain of a matrix is the rms of its eigenvalues: how much it stretches white noise."""
+
+    def __init__(self, pairs: Pairs, findings: Findings) -> None:
+        S, space = pairs.S, findings.layout.space
         if not S.shape[0]:
             raise ValueError("the solve kept no observation of A, so it has no scale for a belief over a matrix")
         # Here the matrix is sign·A, which is positive definite. SᵀY = I now holds exactly, not up to rounding.
         self.S, self.Y = S, space.combine(np.linalg.inv(space.gram(pairs.Y, S)), pairs.Y)
-        self.sign, self.space = pairs.sign, space
-        usable = M_diagonal is not None and bool(xp.all(M_diagonal != 0))
-        D = xp.abs(M_diagonal) if usable else xp.ones_like(S[0, :])
-        # Harmonic Ritz values of D A. The prior mean is exact at their geometric mean.
-        self.harmonic = self._spectrum(self.Y, D)
-        self.harmonic /= (typical := _geometric_mean(self.harmonic))
-        self.H0 = D * (1 / typical)
-        self.error_per_residual = error_per_residual
-        # With W = c·this·(the prior mean), an unseen product is uncertain by c times the prior mean's own.
-        self.per_entry = math.sqrt(2 / space.size)
+        self.sign, self.space, self.findings = pairs.sign, space, findings
+        self.observed = np.append(self._spectrum(self.Y), 1 / self._spectrum(self.S))
+        runs = [one for one in findings.columns if one.steps and not findings.preconditioned]
+        self.run = max(runs, key=lambda one: one.steps, default=None)
+        self.unseen = self._unseen_eigenvalues()
+        self.A0, self.diagonal_error, self.dof = self._from_diagonal() or self._from_eigenvalues()
 
-    def _spectrum(self, rows: Array, weights: Array) -> np.ndarray:
-        values = np.linalg.eigvalsh(self.space.gram(rows * weights, rows))
-        return np.maximum(values, epsilon(rows) * values[-1])
+    def _spectrum(self, rows: Array, weights: Array = 1.0) -> np.ndarray:
+        unit = dense.largest(rows)
+        values = np.linalg.eigvalsh(self.space.gram(rows / unit * weights, rows / unit))
+        return np.maximum(values, epsilon(rows) * values[-1]) * unit * unit
 
-    def inverse(self) -> MatrixNormal:
-        S, Y, H0, xp = self.S, self.Y, self.H0, namespace(self.S)
+    def _unseen_eigenvalues(self) -> np.ndarray:
+        """Return values like those of A that the pairs have left. A few sums of steps leave all that were met."""
+        if self.run is None:
+            return self.observed
+        run = self.run.longest_run
+        if 2 * self.S.shape[0] < self.run.steps:
+            return self.run.scaling.eigenvalues(run.ritz_values())
+        return self.run.scaling.eigenvalues(1 / run.alpha[-LATEST_STEPS:])
+
+    def _from_diagonal(self) -> tuple[Array, float, float] | None:
+        """Return the prior mean of A, the relative error of its scale, and the tail of the belief."""
+        whole, (k, n), xp = self.findings.A_diagonal, self.S.shape, namespace(self.S)
+        if whole is None or not bool(xp.all(whole > 0)):
+            return None
+        if k >= n:
+            return whole, 0.0, DIAGONAL_DOF
+        left = 1 - xp.sum((self.Y / xp.sqrt(whole)) ** 2, axis=0)
+        floor = max(float(xp.sort(left)[n // 2]) / 2, epsilon(left) ** LEAST_LEFT)
+        A0 = whole * xp.clip(left, floor, None)
+        dof = STEEP_DOF if self.run is None else DIAGONAL_DOF  # with an M, large eigenvalues may not have shown
+        raised = self.space.norm(A0 - whole * left) / self.space.norm(A0)
+        return A0 * (n / (n - k)), math.hypot(raised, k / n), dof  # the projection takes k/n of it
+
+    def _from_eigenvalues(self) -> tuple[Array, float, float]:
+        D, xp = self.findings.M_diagonal, namespace(self.S)
+        if self.run is not None:
+            return (
+                xp.full_like(self.S[0, :], _geometric_mean(self.unseen)),
+                1.0,
+                min(SPECTRUM_DOF, DOF_PER_STEP * self.run.steps),
+            )
+        D = xp.abs(D) if D is not None and bool(xp.all(D != 0)) else xp.ones_like(self.S[0, :])
+        return (
+            float(self._spectrum(self.Y, D)[-1]) / D,
+            1.0,
+            PAIRS_DOF,
+        )  # steps are smooth, so only the largest is typical
+
+    def _rms(self, diagonal: Array) -> float:
+        return self.space.norm(diagonal) / math.sqrt(self.space.size)
+
+    def _belief(
+        self, mean: Operator, unseen: Projected, gain: float, scale_error: float, dof: float, top: float
+    ) -> MatrixNormal:
+        """The error has this `gain`, beside a relative error in the scale of `unseen`. `top` is the mean's norm."""
+        n, outcomes = self.space.size, [(one.outcome, one.b_norm) for one in self.findings.columns if one.b_norm]
+        diagonal = unseen.prior.diagonal()
+        weight = gain / float(namespace(diagonal).mean(diagonal)) * math.sqrt(2 / n)
+        cov = WithCommonScale(unseen._scaled(weight), scale_error / weight)
+        drift = max((outcome.gap / size for outcome, size in outcomes), default=0.0)
+        belief = MatrixNormal(mean._scaled(self.sign), cov)
+        belief._dof, belief._rounding = dof, (ROUNDING_EPS * epsilon(self.S) + drift) * top / math.sqrt(n)
+        return belief
+
+    def inverse(self, estimates: Sequence[ErrorEstimate]) -> MatrixNormal:
+        S, Y, H0, xp = self.S, self.Y, 1 / self.A0, namespace(self.S)
         # P H0 Pᵀ = H0 + S Eᵀ + E Sᵀ, with P = I − S Yᵀ.
         E = self.space.combine(self.space.gram(Y * H0, Y) / 2, S) - Y * H0
         prior = Diagonal(H0)
         left, right = xp.concat([S, E]).T, xp.concat([E, S]).T
         unseen = Projected(LowRankUpdate(prior, left, right), prior, S.T, Y.T)
         mean = LowRankUpdate(prior, left, xp.concat([E + S, S]).T)
-        # The solve's own error is a product with the unseen part, so the spread must allow for it too.
-        own = self.error_per_residual / self.space.norm(H0) * math.sqrt(2)
-        spread = max(_geometric_mean(self._spectrum(S, 1 / H0)) * self.per_entry, own if own < math.inf else 0.0)
-        return MatrixNormal(mean._scaled(self.sign), SymmetricKronecker(unseen._scaled(spread)))
+        # The solve's own error is a product with the unseen part. It is the one sign of eigenvalues that were not met.
+        own = [
+            (estimate.l2 / residual, estimate.dof)
+            for estimate, evidence in zip(estimates, self.findings.columns, strict=True)
+            if (residual := evidence.outcome.norms[-1]) > evidence.outcome.gap and estimate.l2 < math.inf
+        ]
+        (gain, dof), least = max(own, default=(0.0, LEAST_DOF)), self._rms(H0)
+        gain = max(gain, least, float(np.mean(1 / self.unseen)))
+        power, most_dof = SCALE_POWER if self.findings.A_diagonal is None else KNOWN_SCALE_POWER, INVERSE_DOF
+        if self._falls_steeply():
+            power, most_dof = 1.0, STEEP_DOF
+        dof, top = min(max(dof, LEAST_DOF), most_dof), max(1 / self.observed.min(), least)
+        return self._belief(mean, unseen, gain, (gain / least) ** power, dof, top)
+
+    def _falls_steeply(self) -> bool:
+        if self.run is None:
+            return False
+        values = self.run.longest_run.ritz_values()
+        return bool(values.mean() > STEEP_FALL * _geometric_mean(values))
 
     def matrix(self) -> MatrixNormal:
         """Return the belief whose mean is the inverse of `inverse`'s."""
-        S, Y, A0 = self.S, self.Y, 1 / self.H0
+        S, Y, A0 = self.S, self.Y, self.A0
         for _ in range(2):  # the second pass removes the rounding of the first
             S = self.space.combine(self.space.whitening(self.space.gram(S * A0, S), 0.0), S)
         prior = Diagonal(A0)
         along = (S * A0).T
         unseen = Projected(LowRankUpdate(prior, along, weights=-np.ones(S.shape[0])), prior, along, S.T)
-        mean = LowRankUpdate(unseen, Y.T)
-        spread = (
-            float(self.harmonic[-1]) * self.per_entry
-        )  # steps are smooth, so only the largest value is typical of A
-        return MatrixNormal(mean._scaled(self.sign), SymmetricKronecker(unseen._scaled(spread)))
+        top = float(self.unseen.max())
+        gain = math.hypot(self._rms(A0), top * math.sqrt(min(OUTLIERS / self.space.size, 1)))
+        mean, largest = LowRankUpdate(unseen, Y.T), max(self.observed.max(), dense.largest(A0))
+        return self._belief(mean, unseen, gain, self.diagonal_error, self.dof, largest)
 
 
 def general_belief(inputs: np.ndarray, outputs: np.ndarray, space: Space) -> MatrixNormal:
@@ -102,18 +178,3 @@ def general_belief(inputs: np.ndarray, outputs: np.ndarray, space: Space) -> Mat
 
 def _geometric_mean(values: np.ndarray) -> float:
     return float(np.exp(np.mean(np.log(values))))
-
-
-def predictive_variance(pairs: Pairs, error: float, layout: Layout, cross: MatrixLike, prior_variance: Array) -> Array:
-    if pairs.sign < 0 or error > SHRINKABLE:
-        raise np.linalg.LinAlgError("predictive_variance needs a symmetric positive definite A")
-    mapping, shape = linear_map(cross, layout.space.size, layout.like, "cross", copy=False)
-    xp = namespace(pairs.S)
-    # The diagonal of cross S G⁻¹ Sᴴ crossᴴ, shrunk by the error in G so that it stays a lower bound.
-    explained = xp.sum(xp.abs(mapping.apply(pairs.S.T)) ** 2, axis=1) * (1 / (1 + 2 * error))
-    if np.shape(prior_variance) not in ((), shape):
-        raise ValueError(f"prior_variance has shape {np.shape(prior_variance)}, but there are {shape} test points")
-    variance = xp.asarray(prior_variance, device=explained.device) - xp.reshape(explained, shape)
-    if not bool(xp.all(xp.isfinite(variance))):
-        raise ValueError("cross or prior_variance contains NaN or infinity")
-    return xp.clip(variance, 0.0, None)

@@ -13,8 +13,9 @@ from .._krylov.conjugate import ConjugateEvidence
 from .._krylov.evidence import Evidence
 from .._krylov.subspace import Model, ProjectionEvidence, SolutionEvidence, SubspaceEvidence
 from .._operators import LowRankUpdate, Operator, Projected
+from . import projection
 from .estimate import ErrorEstimate
-from .solution import ROUNDING_TAIL, ShapedEstimate, Size, conjugate_estimate
+from .solution import conjugate_estimate
 
 
 class StatedEstimate(ErrorEstimate):
@@ -33,24 +34,6 @@ class StatedEstimate(ErrorEstimate):
         return self._belief
 
 
-def _from_observations(evidence: ProjectionEvidence, space: Space) -> ErrorEstimate:
-    """Estimate the error after directions that were not chosen from the residual, under the default prior.
-
-    Such directions say little about small eigenvalues. The residual is divided by the smallest that they
-    show, and the result is widened up to ten times the ratio of N to their number, as far as A's eigenvalues spread.
-    """
-    S, Y, n = evidence.S, evidence.Y, max(space.size, 1)
-    residual, scale = max(evidence.outcome.norms[-1], evidence.outcome.gap), math.inf if evidence.b_norm else 0.0
-    if len(S):
-        unit = float(np.abs(Y).max())
-        singular = np.linalg.svd(S @ (Y / unit).T, compute_uv=False)
-        spread = math.sqrt(max(np.sum((Y / unit) ** 2) * len(S) / np.sum(singular) ** 2 - 1, 0.0))
-        per_residual = (10 * n / len(S)) ** min(1.0, 2 * spread) / max(singular[-1], 1e-17 * singular[0]) / unit
-        scale = residual * per_residual
-    energy = math.sqrt(scale) * math.sqrt(residual) if residual else 0.0
-    return ShapedEstimate(evidence, space, Size(energy, scale, ROUNDING_TAIL))
-
-
 def conditioned_prior(prior: MatrixNormal, model: Model, S: np.ndarray, Y: np.ndarray) -> MatrixNormal:
     """Condition a prior over A, or over its inverse, on the rows Y = A S."""
     return prior.condition(S.T, Y.T) if model == "A" else prior.condition(Y.T, S.T)
@@ -58,7 +41,7 @@ def conditioned_prior(prior: MatrixNormal, model: Model, S: np.ndarray, Y: np.nd
 
 def _from_matrix_prior(evidence: ProjectionEvidence, space: Space, expect_rounding: bool) -> ErrorEstimate:
     if evidence.prior is None:
-        return _from_observations(evidence, space)
+        return projection.estimate(evidence, space)
     belief = conditioned_prior(evidence.prior, evidence.model, evidence.S, evidence.Y)
     if evidence.model == "Ainv":
         error = belief @ evidence.residual

@@ -177,7 +177,9 @@ def _with_second_opinion(
     own, exactly, was_tried = driver.system, lookahead is not None, driver.system.memo.opinion is not None
     strong = strong_system(own, evidence.b, evidence.outcome.iterations, confirming) if most and not exactly else None
     driver.method.products += PROBES * (own.memo.opinion is not None and not was_tried)  # for the symmetry of A
-    if (system := strong or own.rescaled()) is None:
+    # Another method has no run that could be continued.
+    is_first = bool(most) and not (isinstance(driver.method, ConjugateMethod) or evidence.is_at_rounding)
+    if (system := strong or own.rescaled() or (own if is_first else None)) is None:
         return evidence, 0
     r = evidence.residual * evidence.scaling.unit if driver.measured is None else driver.measured.residual
     norm = system.space.norm(r)
@@ -187,12 +189,12 @@ def _with_second_opinion(
     method = ConjugateMethod(choose_backend(system, r, most)(), r, norm, LIGHT, None, Inheritance())
     method.restart(Measurement(None, r, norm))
     method.direction()  # even with no step, r over the diagonal is a first idea of the error
-    most = -(-most // 2) if exactly else min(most, MOST_STEPS) if strong else most
+    most = -(-most // (1 if is_first else 2)) if exactly else min(most, MOST_STEPS) if strong else most
     fewest = most if exactly else FEWEST_STEPS
     scout, is_telling = Scout(method, Outcome(None, "", "", 0, (norm,), math.nan, 0.0, norm, 0.0), fewest, most), True
     try:
         scout.run(fewest)
-        if not (scout.is_done or strong):
+        if not (scout.is_done or strong or is_first):
             expected = estimate_error(evidence, system.space).l2
             is_telling = system.space.norm(method.estimate()) > SURPRISE * expected or expected == math.inf
         if is_telling:

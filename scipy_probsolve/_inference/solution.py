@@ -13,6 +13,7 @@ from .._beliefs.normal import Normal
 from .._krylov.checkpoints import FEW
 from .._krylov.conjugate import ConjugateEvidence
 from .._krylov.evidence import Evidence
+from .._krylov.lanczos import Lanczos
 from .._operators import Diagonal, LowRankUpdate, Operator
 from . import error_size
 from .estimate import ErrorEstimate
@@ -53,13 +54,21 @@ def extrapolated(evidence: ConjugateEvidence, space: Space) -> Size:
     if len(run.alphas) < min(error_size.SHORT_RUN, len(evidence.longest_run.alphas)):
         # It has just restarted, from a residual that is mostly rounding. The earlier run says more about that.
         return Size(0.0, 0.0, ROUNDING_TAIL, lambda: _latest_moves(evidence))
-    seen = error_size.trend(run, is_complete=evidence.has_met_every_eigenvalue(space.size))
-    c, length = error_size.typical_c(run, seen), space.norm(space.projected(evidence.direction))
+    length = space.norm(space.projected(evidence.direction))
     if not turned:  # the direction is the last one: scale it to the next one's norm
         length *= run.beta[-1] * math.sqrt(run.smoothed[-2] / run.smoothed[-1])
+    size = by_trend(run, length, evidence.has_met_every_eigenvalue(space.size))
+    return size._replace(
+        energy=scaling.unit * size.energy, l2=scaling.unit * size.l2, directions=lambda: _latest_moves(evidence)
+    )
+
+
+def by_trend(run: Lanczos, length: float, is_complete: bool) -> Size:
+    """Return the error over the run's unit, given the `length` of the next direction."""
+    seen = error_size.trend(run, is_complete)
+    c = error_size.typical_c(run, seen)
     energy, l2 = math.sqrt(c * run.smoothed[-1]), c * error_size.length_per_c(run) * length
-    tail, least = LEAST_TAIL + seen.tail, LEAST_TAIL + UNSETTLED_TAIL * error_size.unsettled(run, seen)
-    return Size(scaling.unit * energy, scaling.unit * l2, tail, lambda: _latest_moves(evidence), least)
+    return Size(energy, l2, LEAST_TAIL + seen.tail, list, LEAST_TAIL + UNSETTLED_TAIL * error_size.unsettled(run, seen))
 
 
 def _before_any_step(evidence: Evidence, space: Space) -> Size:
@@ -120,7 +129,8 @@ def behind_rounding(evidence: ConjugateEvidence, space: Space, expected: bool) -
     if len(runs) > 1 or (expected and not evidence.outcome.gap > 0):
         # A restart begins from a residual that is mostly rounding. Without any true residual, take what is likely.
         more = math.sqrt(last.smoothed[-1]) if len(runs) > 1 else main.likely_gap(epsilon(evidence.b))
-        per_M = felt / in_M if in_M else space.norm(evidence.direction) * math.sqrt(last.smoothed[-1]) / last.rho[-1]
+        at = -1 if evidence.lanczos[-1].is_turned or not last.alphas else -2  # the step that the direction is for
+        per_M = felt / in_M if in_M else space.norm(evidence.direction) * math.sqrt(last.smoothed[at]) / last.rho[at]
         in_M, felt = math.hypot(in_M, more), math.hypot(felt, more * per_M)
     energy = l2 = 0.0
     if in_M > NEGLIGIBLE_ROUNDING * math.sqrt(last.smoothed[-1]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigvalsh_tridiagonal
+from scipy.linalg import eigh_tridiagonal, eigvalsh_tridiagonal
 
 from .._arrays import limits
 
@@ -94,6 +94,31 @@ class Lanczos:
         """Gershgorin's bound on the Ritz values."""
         diagonal, off_diagonal, unit = self._tridiagonal
         return float(diagonal.max() + 2 * off_diagonal.max(initial=0)) * unit
+
+    # Functions of the matrix, for a run with no M.
+
+    def until(self, steps: int) -> "Lanczos":
+        return Lanczos(self.alphas[:steps], self.rhos[: steps + 1])
+
+    @cached_property
+    def _eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
+        diagonal, off_diagonal, unit = self._tridiagonal
+        values, vectors = eigh_tridiagonal(diagonal, -off_diagonal)  # the residuals' own signs
+        return np.maximum(values, EPS / 16 * diagonal.max()) * unit, vectors
+
+    def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes and the weights of Gauss's rule for rᴴf(A) r, where r is the first residual."""
+        values, vectors = self._eigenpairs
+        return values, self.rho[0] * vectors[0] ** 2
+
+    def coordinates_for(self, power: float) -> np.ndarray:
+        """Return that power of A times the first residual, in the residuals as unit vectors."""
+        values, vectors = self._eigenpairs
+        return math.sqrt(self.rho[0]) * np.einsum("ij,j", vectors, values**power * vectors[0])
+
+    def weights_for(self, power: float) -> np.ndarray:
+        """Return the same in the residuals as they are."""
+        return self.coordinates_for(power) / np.sqrt(self.rho[: len(self.alphas)])
 
     def gauss_radau(self, mu: float) -> float:
         """Return an upper bound on the squared energy error, given 0 < `mu` ≤ every eigenvalue."""

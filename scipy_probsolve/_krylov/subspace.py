@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from scipy.linalg import qr, qr_insert, solve_triangular
+from scipy.linalg import qr, qr_insert
 
 from .._arrays import DENSE_LIMIT_BYTES, Array, limits
+from .._backends.routines import routine
 from .._backends.system import System
 from .._beliefs.matrix_normal import MatrixNormal
 from .._beliefs.normal import Normal
@@ -41,6 +42,7 @@ class ProjectionEvidence(SubspaceEvidence):
     prior: MatrixNormal | None
     model: Model
     seed: int
+    cosines: tuple[float, ...] = ()  # between each row of S and the residual that it was chosen for
 
     @property
     def takes_prior_at_its_word(self) -> bool:
@@ -147,14 +149,21 @@ def _finite(values: np.ndarray, name: str) -> np.ndarray:
     return values
 
 
+def bordered(matrix: np.ndarray, row: np.ndarray, column: Array) -> np.ndarray:
+    larger = np.empty((len(row), len(row)), row.dtype, order="F")
+    larger[:-1, :-1], larger[:-1, -1], larger[-1] = matrix, column, row
+    return larger
+
+
 class ProjectionMethod(SubspaceMethod[ProjectionEvidence]):
     """LinSolve_Project. The line search becomes a projection onto all directions, which is the same for
     conjugate ones, and ends in N steps for any."""
 
     def __init__(self, system: System, past: ProjectionEvidence, policy: Callable[["ProjectionMethod"], Array]) -> None:
         super().__init__(system, past)
-        self.policy = policy
-        self.factors: tuple[np.ndarray, ...] = qr(past.S @ past.Y.T) if len(past.S) else ()  # of SᵀA S
+        self.policy, self.cosines = policy, list(past.cosines)
+        self.gram = past.S @ past.Y.T  # SᵀA S
+        self.factors: tuple[np.ndarray, ...] = qr(self.gram) if len(past.S) else ()
 
     def _new_part(self, direction: Array) -> Array | None:
         """Return the unit vector that `direction` adds to those observed, if it adds any."""
@@ -181,7 +190,9 @@ class ProjectionMethod(SubspaceMethod[ProjectionEvidence]):
         while s is None:
             s = self._new_part(self.system.space.noise(self.b, next(attempts)))
         y = self._product(s)
+        self.cosines.append(float(s @ self.residual) / self.norm)
         size, row, column = self.pairs.size, self.pairs.Y @ s, np.append(self.pairs.S @ y, s @ y)
+        self.gram = bordered(self.gram, np.append(row, column[-1]), column[:-1])
         if self.factors:
             Q, R = qr_insert(*self.factors, row, size, "row", check_finite=False)
             self.factors = qr_insert(Q, R, column, size, "col", check_finite=False)
@@ -202,12 +213,15 @@ class ProjectionMethod(SubspaceMethod[ProjectionEvidence]):
         Q, R = self.factors
         if np.any(abs(R.diagonal()) <= self.eps * abs(R).max(axis=0)):
             return np.full(len(R), np.nan, R.dtype)
-        return solve_triangular(R, Q.T @ (self.pairs.S @ v), check_finite=False)
+        return routine("trsv", R.dtype)(R, Q.T @ (self.pairs.S @ v))
 
     def infer(self, residual: Array) -> tuple[Array, Array]:
         coordinates = self.coordinates(residual)
         with np.errstate(over="ignore", invalid="ignore"):
             return coordinates @ self.pairs.S, coordinates @ self.pairs.Y
+
+    def freeze(self, x: Array, outcome: Outcome, copy: bool) -> ProjectionEvidence:
+        return replace(super().freeze(x, outcome, copy), cosines=tuple(self.cosines))
 
 
 class SolutionMethod(SubspaceMethod[SolutionEvidence]):

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import issparse
+from scipy.sparse import SparseEfficiencyWarning, issparse
 from scipy.sparse.linalg import LinearOperator
 
-from .._arrays import Array, conj, floating, is_device_array, namespace, on_device_of, refuse_if_huge
-from . import dense
+from .._arrays import Array, TooLarge, conj, floating, is_device_array, namespace, on_device_of, refuse_if_huge
+from . import definite, dense
 
 PROBE_BLOCK_ENTRIES = 2**21  # 16 MB of unit vectors: wide enough for a fast matmat, and small beside any memory
+ANNOUNCED = 2 * definite.LARGE  # rows, from which a dense factorisation of what is not dense gives a warning
 
 # An array of any library, a sparse matrix, or an object with `shape` and `matvec`. They share no type.
 MatrixLike: TypeAlias = Any
@@ -37,6 +39,7 @@ class Operator(LinearOperator):
     """
 
     _structured = False  # whether `_trace_with` avoids probing, whatever the other operator is
+    _is_covariance = False  # whether it is known to be positive semidefinite
     _is_own = False  # whether a solver made it, as a preconditioner
     _is_hermitian = False  # whether that is known, though its rounding may be that of a lower precision
     _products = 0  # with it, that setting up a solve has taken
@@ -44,6 +47,29 @@ class Operator(LinearOperator):
     def __init__(self, dtype: DTypeLike, shape: tuple[int, int], like: Array = None) -> None:
         super().__init__(dtype, shape)
         self._like = like  # an array on the operator's device; None on the host
+
+    @property
+    def _is_dear(self) -> bool:
+        """Whether a product takes a solve."""
+        parts = (part for value in vars(self).values() for part in (value if isinstance(value, tuple) else (value,)))
+        return any(part._is_dear for part in parts if isinstance(part, Operator) and part is not self)
+
+    @property
+    def _has_closed_forms(self) -> bool:
+        """Whether `inv` and `logdet` follow from the structure, at about the cost of a few products."""
+        return False
+
+    def _near_inverse(self) -> Operator | None:
+        """Return the inverse, or that of a like operator, if the structure gives one."""
+        return self.inv() if self._has_closed_forms else None
+
+    @property
+    def _dimension(self) -> int:
+        """That of the subspace on which `inv` and `logdet` are taken."""
+        return self.shape[0]
+
+    def _onto_subspace(self, X: Array) -> Array:
+        return X
 
     def apply(self, X: Array, /) -> Array:
         """Multiply a 2-D array, with no checks."""
@@ -66,8 +92,11 @@ class Operator(LinearOperator):
     def _operand(self, x: Array) -> Array:
         if issparse(x):
             refuse_if_huge(x.shape, x.dtype, "A product with a sparse matrix")
-            return x.toarray()
-        return x if is_device_array(x) else np.asarray(x)
+            x = x.toarray()
+        if is_device_array(x):
+            return x
+        x = np.asarray(x)
+        return x.astype(float) if x.dtype.kind in "biu" else x  # a product of integers may overflow
 
     def matvec(self, x: Array) -> Array:
         """Multiply a vector."""
@@ -177,6 +206,8 @@ class Operator(LinearOperator):
         """Yield the chosen columns in blocks, each with its slice of `columns`."""
         dtype = floating(self.dtype)
         refuse_if_huge((self.shape[0], len(columns)), dtype, request)
+        if len(columns) > definite.LARGE and request != "todense()" and self._is_dear:
+            raise TooLarge(f"{request} would take {len(columns):,} solves. Use inverse_diagonal or inverse_trace")
         width = max(1, PROBE_BLOCK_ENTRIES // max(*self.shape, 1))
         for start in range(0, max(len(columns), 1), width):
             chosen = columns[start : start + width]
@@ -232,15 +263,22 @@ class Operator(LinearOperator):
 
     # Linear algebra.
 
+    def _to_factor(self, request: str) -> Array:
+        """Return the dense matrix, for a request that no structure serves."""
+        n = self._require_square(request)
+        refuse_if_huge(self.shape, floating(self.dtype), request)
+        if n > ANNOUNCED and not isinstance(self, leaves.Explicit):
+            advice = "InverseOperator and the function logdet need only products"
+            warnings.warn(f"{request} factors a dense {n:,} by {n:,} matrix; {advice}", SparseEfficiencyWarning, 3)
+        return self.todense()
+
     def inv(self) -> Operator:
         """Return the inverse, as an operator."""
-        self._require_square("inv()")
-        return leaves.Explicit(dense.inverse(self.todense()))
+        return leaves.Explicit(dense.inverse(self._to_factor("inv()")))
 
     def slogdet(self) -> tuple[complex, float]:
         """Return the sign of the determinant and the logarithm of its size."""
-        self._require_square("logdet()")
-        return dense.slogdet(self.todense())
+        return dense.slogdet(self._to_factor("logdet()"))
 
     def logdet(self) -> float:
         """Return the logarithm of the determinant, which must be positive."""
@@ -253,8 +291,7 @@ class Operator(LinearOperator):
 
     def eigh(self) -> tuple[Array, Operator]:
         """Return the eigenvalues and eigenvectors of a positive semidefinite operator."""
-        self._require_square("sqrt()")
-        values, vectors = dense.semidefinite_eigh(self.todense())
+        values, vectors = dense.semidefinite_eigh(self._to_factor("sqrt()"))
         return values, leaves.Explicit(vectors)
 
     def sqrt(self) -> Operator:
@@ -264,8 +301,22 @@ class Operator(LinearOperator):
         return leaves.Explicit((V * namespace(V).sqrt(values)) @ conj(V).T)
 
     def root(self) -> Operator:
-        """Return any F, square or not, with ``F @ F.H == self``."""
-        return self.sqrt()
+        """Return any F, square or not, with ``F @ F.H == self``.
+
+        For a large operator with no structure and no affordable factor, each product with F is a Lanczos iteration,
+        accurate to about 0.3%.
+        """
+        if self._require_square("root()") > definite.LARGE and self._like is None:
+            return definite.analyse(self).root()
+        return leaves.Explicit(dense.root(self._as_covariance()))
+
+    def _as_covariance(self) -> Array:
+        """Return the dense matrix of a semidefinite operator, with as little cancellation as its structure allows."""
+        return self._to_factor("root()")
+
+    def _diagonal_terms(self) -> Array:
+        """Return the size of the terms that add up to each diagonal entry. Its rounding goes by that."""
+        return abs(self.diagonal())
 
     def _congruence(self, W: Operator) -> Operator:
         """Return ``W @ self @ W.H``."""

@@ -1,9 +1,11 @@
 """Multiples, sums and products of operators."""
 
+from functools import cached_property
+
 import numpy as np
 
 from .._arrays import Array, conj, namespace
-from . import dense
+from . import dense, leaves
 from .base import Operator
 
 
@@ -28,8 +30,30 @@ class Scaled(Operator):
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         return self.operator.entries(rows, columns) * self.factor
 
+    def diagonal(self) -> Array:
+        return self.operator.diagonal() * self.factor
+
     def _trace_with(self, other: Operator) -> Array:
         return self.operator._trace_with(other) * self.factor
+
+    @property
+    def _has_closed_forms(self) -> bool:
+        return self.operator._has_closed_forms
+
+    def _near_inverse(self) -> Operator | None:
+        inverse = self.operator._near_inverse() if self.factor else None
+        return None if inverse is None else inverse._scaled(1 / self.factor)
+
+    def eigh(self) -> tuple[Array, Operator]:
+        if self.factor.imag or self.factor.real < 0:
+            return super().eigh()
+        values, vectors = self.operator.eigh()
+        return values * self.factor.real, vectors
+
+    def sqrt(self) -> Operator:
+        if self.factor.imag or self.factor.real < 0:
+            return super().sqrt()
+        return self.operator.sqrt()._scaled(self.factor.real**0.5)
 
     def inv(self) -> Operator:
         if self.factor == 0:
@@ -91,8 +115,45 @@ class Sum(Operator):
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         return sum(term.entries(rows, columns) for term in self.terms)
 
+    def diagonal(self) -> Array:
+        return sum(term.diagonal() for term in self.terms)
+
     def trace(self) -> Array:
         return sum(term.trace() for term in self.terms)
+
+    def _scaled(self, factor: complex) -> Operator:
+        return Sum(*(term._scaled(factor) for term in self.terms))
+
+    @cached_property
+    def _spectral(self) -> Operator | None:
+        from .spectral import of_sum  # it builds on this module
+
+        return of_sum(self.terms)
+
+    @property
+    def _has_closed_forms(self) -> bool:
+        return self._spectral is not None
+
+    def _near_inverse(self) -> Operator | None:
+        from .spectral import of_sum
+
+        nearby = self._spectral or of_sum(self.terms, exactly=False)
+        return nearby and nearby.inv()
+
+    def inv(self) -> Operator:
+        return self._spectral.inv() if self._spectral else super().inv()
+
+    def slogdet(self) -> tuple[complex, float]:
+        return self._spectral.slogdet() if self._spectral else super().slogdet()
+
+    def eigh(self) -> tuple[Array, Operator]:
+        return self._spectral.eigh() if self._spectral else super().eigh()
+
+    def sqrt(self) -> Operator:
+        return self._spectral.sqrt() if self._spectral else super().sqrt()
+
+    def root(self) -> Operator:
+        return self._spectral.root() if self._spectral else super().root()
 
 
 class Product(Operator):
@@ -109,6 +170,11 @@ class Product(Operator):
 
     def _adjoint(self) -> Operator:
         return Product(self.right.H, self.left.H)
+
+    def _squared_row_norms(self, weights: Array) -> Array:
+        if isinstance(self.right, leaves.Diagonal):
+            return self.left._squared_row_norms(self.right._squared_row_norms(weights))
+        return super()._squared_row_norms(weights)
 
 
 class SideBySide(Operator):
@@ -140,7 +206,7 @@ class Congruence(Operator):
     def root(self) -> Operator:
         if self.shape[0] ** 2 < self.inner.shape[0]:  # a few functionals of a long vector
             try:
-                return self.sqrt()
+                return leaves.Explicit(dense.root(self.todense()))
             except NotImplementedError:  # W has no adjoint
                 pass
         return Product(self.W, self.inner.root())

@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .._arrays import Array, cast, conj, epsilon, floating, namespace, numpy_dtype, on_device_of
+from .._arrays import SYMMETRY_ULPS, Array, cast, conj, epsilon, floating, namespace, numpy_dtype, on_device_of
 
 
 def pick(matrix: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
@@ -48,13 +48,38 @@ def inverse(matrix: Array) -> Array:
     return result
 
 
-def semidefinite_eigh(matrix: Array) -> tuple[Array, Array]:
-    """Decompose a positive semidefinite matrix; eigenvalues that rounding made negative become zero."""
+def is_hermitian(matrix: Array) -> bool:
+    return largest(matrix - conj(matrix).T) <= SYMMETRY_ULPS * epsilon(matrix) * largest(matrix)
+
+
+def positive_roots(variances: Array) -> Array:
+    """Return sizes to divide the rows of a covariance by."""
+    xp = namespace(variances)
+    sizes = xp.sqrt(xp.abs(variances))
+    return xp.where(sizes > 0, sizes, xp.full_like(sizes, largest(sizes) * epsilon(sizes) or 1.0))
+
+
+def semidefinite_eigh(matrix: Array, unit: float = 0.0) -> tuple[Array, Array]:
+    """Decompose a positive semidefinite matrix; eigenvalues that rounding made negative become zero.
+
+    The rounding is that of its largest entry, or of `unit` if terms of that size have cancelled.
+    """
     matrix, xp = _floating(matrix), namespace(matrix)
-    rounding = epsilon(matrix) ** 0.5 * largest(matrix)
+    rounding = epsilon(matrix) ** 0.5 * max(largest(matrix), unit)
     if not largest(matrix - conj(matrix).T) <= rounding:
         raise_not_semidefinite("is not Hermitian")
     values, vectors = xp.linalg.eigh(matrix)
     if values.shape[0] and float(values[0]) < -rounding:
         raise_not_semidefinite(f"has the eigenvalue {float(values[0]):.3g}")
     return xp.clip(values, 0.0, None), vectors
+
+
+def root(matrix: Array) -> Array:
+    """Return an F with F Fᴴ equal to a semidefinite matrix, in small rows as well as in large ones."""
+    xp = namespace(matrix)
+    sizes = positive_roots(xp.linalg.diagonal(matrix))
+    try:
+        values, vectors = semidefinite_eigh(matrix / sizes / sizes[:, None])
+    except np.linalg.LinAlgError:  # the small rows may be nothing but rounding
+        sizes, (values, vectors) = xp.ones_like(sizes), semidefinite_eigh(matrix)
+    return sizes[:, None] * vectors * xp.sqrt(values)

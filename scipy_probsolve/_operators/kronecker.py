@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from .._arrays import Array, floating, namespace, refuse_if_huge
+from .._arrays import Array, floating, namespace, on_device_of, refuse_if_huge
+from . import definite
 from .base import MatrixLike, Operator
 from .composite import common_like, sign_power
 from .wrapping import as_operator
@@ -101,6 +102,28 @@ class Kronecker(Operator):
                 f"{request} does not exist: a Kronecker product of rectangular factors is singular"
             )
 
+    @property
+    def _has_closed_forms(self) -> bool:
+        is_affordable = [factor._has_closed_forms or factor.shape[0] <= definite.LARGE for factor in self.factors]
+        return self._rows == self._columns and self._dimension == self.shape[0] and all(is_affordable)
+
+    @property
+    def _dimension(self) -> int:
+        return math.prod(factor._dimension for factor in self.factors)
+
+    def _onto_subspace(self, X: Array) -> Array:
+        if self._dimension == self.shape[0]:
+            return X
+        xp = namespace(X)
+        for factor in self.factors:
+            X = factor._onto_subspace(xp.reshape(X, (factor.shape[0], -1))).T
+        return xp.reshape(X, (-1, self.shape[0])).T
+
+    def _trace_with(self, other: Operator) -> Array:
+        if isinstance(other, Kronecker) and (self._rows, self._columns) == (other._columns, other._rows):
+            return math.prod(left._trace_with(right) for left, right in zip(self.factors, other.factors, strict=True))
+        return super()._trace_with(other)
+
     def inv(self) -> Operator:
         self._require_square_factors("inv()")
         return Kronecker(*(factor.inv() for factor in self.factors))
@@ -110,7 +133,7 @@ class Kronecker(Operator):
         sign: complex = 1.0
         logarithm = 0.0
         for factor in self.factors:
-            repeats = self.shape[0] // factor.shape[0]
+            repeats = self._dimension // max(factor._dimension, 1)
             factor_sign, factor_logarithm = factor.slogdet()
             sign, logarithm = sign * sign_power(factor_sign, repeats), logarithm + repeats * factor_logarithm
         return sign, logarithm
@@ -118,10 +141,14 @@ class Kronecker(Operator):
     def _semidefinite_factors(self) -> list[Operator]:
         """Return the factors with their signs cancelled: two negative definite ones make a positive product."""
         self._require_square_factors("sqrt()")
-        negative = [complex(factor.trace()).real < 0 for factor in self.factors]
+        negative = [is_negative(factor) for factor in self.factors]
         if sum(negative) % 2:
             return list(self.factors)
         return [-factor if flip else factor for factor, flip in zip(self.factors, negative, strict=True)]
+
+    def eigh(self) -> tuple[Array, Operator]:
+        spectra, bases = zip(*(factor.eigh() for factor in self._semidefinite_factors()), strict=True)
+        return reduce(_kron, (values[:, None] for values in spectra))[:, 0], Kronecker(*bases)
 
     def sqrt(self) -> Operator:
         return Kronecker(*(factor.sqrt() for factor in self._semidefinite_factors()))
@@ -133,3 +160,13 @@ class Kronecker(Operator):
 def _kron(left: Array, right: Array) -> Array:
     shape = (left.shape[0] * right.shape[0], left.shape[1] * right.shape[1])
     return namespace(left).reshape(left[:, None, :, None] * right[None, :, None, :], shape)
+
+
+def is_negative(operator: Operator) -> bool:
+    """Tell the sign of a semidefinite operator, by one product."""
+    if operator._is_covariance:  # it may be zero but for rounding of either sign
+        return False
+    v = on_device_of(
+        operator._like, np.random.default_rng(0).standard_normal(operator.shape[0]).astype(floating(operator.dtype))
+    )
+    return complex(namespace(v).sum(v * operator._apply_vector(v))).real < 0

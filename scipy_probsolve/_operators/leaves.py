@@ -63,7 +63,7 @@ class Explicit(Stored):
     is_dense = True
 
     def __init__(self, matrix: Array) -> None:
-        if numpy_dtype(matrix).kind == "b":  # a product of Booleans would be logical
+        if numpy_dtype(matrix).char not in "fdgFDG":  # integers and half precision would overflow
             matrix = cast(matrix, np.dtype(float))
         super().__init__(numpy_dtype(matrix), matrix.shape, None if isinstance(matrix, np.ndarray) else matrix)
         self.matrix = matrix
@@ -126,7 +126,7 @@ class Explicit(Stored):
 
 
 class Diagonal(Stored):
-    _structured = True
+    _structured = _has_closed_forms = True
 
     def __init__(self, values: Array) -> None:
         super().__init__(numpy_dtype(values), (values.shape[0],) * 2, values if is_device_array(values) else None)
@@ -193,6 +193,8 @@ class Diagonal(Stored):
 
     def sqrt(self) -> Operator:
         return Diagonal(namespace(self.values).sqrt(self.eigh()[0]))
+
+    root = sqrt
 
     def _congruence(self, W: Operator) -> Operator:
         return composite.DiagonalCongruence(W, self)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,20 +13,24 @@ from .._arrays import (
     Array,
     cast,
     conj,
+    epsilon,
     floating,
     is_complex,
     is_device_array,
+    limits,
     matmul,
     namespace,
     numpy_dtype,
     on_device_of,
     to_host,
 )
-from . import dense
+from . import dense, updated_inverse
 from .base import MatrixLike, Operator
-from .composite import Product, SideBySide
-from .leaves import Diagonal, Explicit
+from .composite import Product, Scaled, SideBySide
+from .leaves import Diagonal, Explicit, Stored
 from .wrapping import as_operator
+
+SUBSPACE_ROUNDING = 0.75  # as a power of eps: the share of a column that may lie outside a subspace by rounding
 
 
 class LowRankUpdate(Operator):
@@ -116,52 +122,85 @@ class LowRankUpdate(Operator):
             self._coefficients(other.apply(self.left))
         )
 
-    def _capacitance(self) -> tuple[Operator, Array, Array]:
-        base_inverse = self.base.inv()
-        solved = base_inverse.apply(self.left)
-        return (
-            base_inverse,
-            solved,
-            self._coefficients(solved) + on_device_of(self._like, np.eye(len(self.weights), dtype=self.dtype)),
-        )
+    def _diagonal_terms(self) -> Array:
+        weights = on_device_of(self._like, abs(self.weights).astype(np.finfo(self.dtype).dtype))
+        return self.base._diagonal_terms() + matmul(abs(self.left) * abs(self.right), weights)
+
+    @cached_property
+    def _dimension(self) -> int:
+        """That of the base's subspace, if the update keeps to it."""
+        base, rounding = self.base, limits(self.dtype).eps ** SUBSPACE_ROUNDING
+        if base._dimension < base.shape[0]:
+            for factor in (self.left, self.right):
+                xp, outside = namespace(factor), factor - base._onto_subspace(factor)
+                if xp.any(xp.max(abs(outside), axis=0) > rounding * xp.max(abs(factor), axis=0)):
+                    return self.shape[0]
+        return base._dimension
+
+    def _onto_subspace(self, X: Array) -> Array:
+        return X if self._dimension == self.shape[0] else self.base._onto_subspace(X)
+
+    @cached_property
+    def _route(self) -> updated_inverse.Route | None:
+        return updated_inverse.route(self)
+
+    @property
+    def _has_closed_forms(self) -> bool:
+        return self.shape[0] == self.shape[1] and self.base._has_closed_forms and self._route is not None
+
+    def _filled(self, request: str) -> tuple[Array, Array, float]:
+        """Return the dense matrix plus c times the projection off its subspace, that projection, and c."""
+        matrix, n = self._to_factor(request), self.shape[0]
+        if self._dimension == n:
+            return matrix, 0.0, 1.0
+        identity, size = on_device_of(self._like, np.eye(n, dtype=self.dtype)), dense.largest(matrix) or 1.0
+        outside = identity - self._onto_subspace(identity)
+        return matrix + outside * size, outside, size
 
     def inv(self) -> Operator:
-        """Return the inverse, by the Woodbury identity."""
+        """Return the inverse: by the Woodbury identity, unless a trial shows that to be inaccurate."""
         self._require_square("inv()")
-        try:
-            base_inverse, solved, capacitance = self._capacitance()
-        except np.linalg.LinAlgError:  # the update may fill the base's null space
-            return super().inv()
-        inverse = dense.inverse(capacitance)
-        if dense.largest(inverse) * np.finfo(self.dtype).eps > 0.1:  # the update cancelled the base
-            dense.raise_singular()
-        return LowRankUpdate(base_inverse, solved @ inverse, base_inverse.H.apply(self.right), -self.weights)
+        if self._route is not None:
+            return self._route.inverse
+        matrix, outside, size = self._filled("inv()")
+        inverse = dense.inverse(matrix)
+        if dense.largest(namespace(inverse).linalg.diagonal(inverse) * self._diagonal_terms()) * epsilon(matrix) > 0.1:
+            dense.raise_singular()  # the update has cancelled the base
+        if self._dimension == self.shape[0]:
+            return Explicit(inverse)
+        return OnSubspace(inverse - outside / size, self)
 
     def slogdet(self) -> tuple[complex, float]:
         self._require_square("logdet()")
-        base_sign, base_logarithm = self.base.slogdet()
-        if base_sign == 0:
-            return super().slogdet()
-        sign, logarithm = dense.slogdet(self._capacitance()[2])
-        return base_sign * sign, base_logarithm + logarithm
+        if self._route is not None:
+            return self._route.slogdet()
+        matrix, _, size = self._filled("logdet()")
+        sign, logarithm = dense.slogdet(matrix)
+        return sign, logarithm - (self.shape[0] - self._dimension) * math.log(size)
+
+    def _level(self) -> float | None:
+        """Return c, if the base is c times the identity."""
+        diagonal = self.base.as_diagonal() if isinstance(self.base, Stored) else None
+        if diagonal is None or not self.weights.size or dense.largest(diagonal.values - diagonal.values[0]) > 0:
+            return None
+        return abs(complex(diagonal.values[0]))
 
     def sqrt(self) -> Operator:
         """Return the square root, which is again of low rank if the base is a multiple of the identity."""
         xp = namespace(self.left)
-        values = self.base.values if isinstance(self.base, Diagonal) else None
-        if values is None or not self.weights.size or dense.largest(values - values[0]) > 0:
+        if (level := self._level()) is None:
             return super().sqrt()
         span = self.left if self.right is self.left else xp.concat([self.left, self.right], axis=1)
         Q = xp.linalg.qr(span)[0]
-        eigenvalues, vectors = dense.semidefinite_eigh(conj(Q).T @ self.apply(Q))
-        weights = np.sqrt(to_host(eigenvalues)) - abs(complex(values[0])) ** 0.5
-        return LowRankUpdate(self.base.sqrt(), Q @ vectors, weights=weights)
+        eigenvalues, vectors = dense.semidefinite_eigh(conj(Q).T @ self.apply(Q), level)
+        return LowRankUpdate(self.base.sqrt(), Q @ vectors, weights=np.sqrt(to_host(eigenvalues)) - level**0.5)
 
     def root(self) -> Operator:
-        if self.right is not self.left or np.any(self.weights < 0):
-            return self.sqrt()
-        scales = on_device_of(self._like, np.sqrt(self.weights).astype(np.finfo(self.dtype).dtype))
-        return SideBySide(self.base.root(), Product(Explicit(self.left), Diagonal(scales)))
+        if self.right is self.left and np.all(self.weights >= 0):
+            scales = on_device_of(self._like, np.sqrt(self.weights).astype(np.finfo(self.dtype).dtype))
+            with contextlib.suppress(np.linalg.LinAlgError):  # the update may be what makes it semidefinite
+                return SideBySide(self.base.root(), Product(Explicit(self.left), Diagonal(scales)))
+        return super().root() if self._level() is None else self.sqrt()
 
     def _congruence(self, W: Operator) -> LowRankUpdate:
         left = W.apply(self.left)
@@ -169,9 +208,32 @@ class LowRankUpdate(Operator):
         return LowRankUpdate(self.base._congruence(W), left, right, self.weights)
 
 
+class OnSubspace(Explicit):
+    """The dense inverse of an operator on its subspace."""
+
+    def __init__(self, matrix: Array, inverse: Operator) -> None:
+        super().__init__(matrix)
+        self._inverse = inverse
+
+    @property
+    def _dimension(self) -> int:
+        return self._inverse._dimension
+
+    def _onto_subspace(self, X: Array) -> Array:
+        return self._inverse._onto_subspace(X)
+
+    def inv(self) -> Operator:
+        return self._inverse
+
+    def slogdet(self) -> tuple[complex, float]:
+        sign, logarithm = self._inverse.slogdet()
+        return sign.conjugate(), -logarithm
+
+
 class _Rooted(LowRankUpdate):
     """A covariance whose flat form has negative terms, so that its root must come from its history."""
 
+    _is_covariance = True
     make_root: Callable[[], Operator]
 
     def root(self) -> Operator:
@@ -179,6 +241,17 @@ class _Rooted(LowRankUpdate):
 
     def _congruence(self, W: Operator) -> LowRankUpdate:
         return with_root(super()._congruence(W), partial(_mapped_root, W, self))
+
+    def _scaled(self, factor: complex) -> Operator:
+        scaled = super()._scaled(factor)
+        if factor.imag or factor.real < 0:
+            return scaled
+        assert isinstance(scaled, LowRankUpdate)
+        return with_root(scaled, partial(_scaled_root, self, math.sqrt(factor.real)))
+
+
+def _scaled_root(cov: Operator, factor: float) -> Operator:
+    return Scaled(cov.root(), factor)
 
 
 def _mapped_root(W: Operator, cov: Operator) -> Operator:
@@ -200,6 +273,17 @@ def plus_outer(cov: Operator, u: Array) -> Operator:
     return with_root(LowRankUpdate(cov, u), partial(_extended_root, cov, u))
 
 
+def _joined_roots(first: Operator, second: Operator) -> Operator:
+    return SideBySide(first.root(), second.root())
+
+
+def covariance_sum(cov: Operator, even: Diagonal) -> Operator:
+    """Return the sum of a covariance and a diagonal one, in flat form."""
+    inner = cov if isinstance(cov, LowRankUpdate) else LowRankUpdate(cov, even.values[:, None][:, :0])
+    base = Diagonal(inner.base.values + even.values) if isinstance(inner.base, Diagonal) else inner.base + even
+    return with_root(LowRankUpdate(base, inner.left, inner.right, inner.weights), partial(_joined_roots, cov, even))
+
+
 def join_columns(*blocks: Array) -> Array:
     """Put blocks side by side, each column contiguous: that is the fastest to copy and to multiply."""
     return namespace(blocks[0]).concat([block.T for block in blocks]).T
@@ -218,6 +302,8 @@ class Projected(LowRankUpdate):
     `expanded` is the same operator as a low-rank update, which is cheaper to apply. The factored form
     gives a root with no subtraction of covariances, and tells which directions are known.
     """
+
+    _is_covariance, _has_closed_forms = True, False
 
     def __init__(self, expanded: LowRankUpdate, prior: Operator, along: Array, observed: Array) -> None:
         super().__init__(expanded.base, expanded.left, expanded.right, expanded.weights)
@@ -253,10 +339,13 @@ class Projected(LowRankUpdate):
     def root(self) -> Operator:
         return Product(self.projector(), self.prior.root())
 
-    def eigh(self) -> tuple[Array, Operator]:
+    def _as_covariance(self) -> Array:
         # The expanded form leaves rounding of the prior's size where the eigenvalues are zero.
         projector = self.projector()
-        matrix = projector.apply(conj(projector.apply(self.prior.todense())).T)
+        return projector.apply(conj(projector.apply(self.prior.todense())).T)
+
+    def eigh(self) -> tuple[Array, Operator]:
+        matrix = self._as_covariance()
         values, vectors = namespace(matrix).linalg.eigh(matrix)
         values[: self.observed.shape[1]] = 0
         return namespace(values).clip(values, 0.0, None), Explicit(vectors)

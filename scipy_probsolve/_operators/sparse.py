@@ -1,6 +1,8 @@
 """Sparse matrices, on the host and on devices."""
 
-from functools import cached_property
+import contextlib
+from collections.abc import Callable
+from functools import cache, cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,8 +19,9 @@ from .._arrays import (
     numpy_dtype,
     on_device_of,
 )
-from . import dense
+from . import definite, dense
 from .base import MatrixLike, Operator
+from .inverse import Inverse
 from .leaves import Diagonal, Explicit, Stored
 
 
@@ -26,6 +29,8 @@ class Sparse(Stored):
     """A SciPy sparse matrix. Methods that would sort it in place work on a copy."""
 
     def __init__(self, matrix: sp.sparray | sp.spmatrix) -> None:
+        if matrix.dtype.kind in "biu":  # products of these would overflow, or be logical
+            matrix = matrix.copy().astype(float)
         super().__init__(matrix.dtype, matrix.shape)
         self.matrix = matrix.tocsr() if matrix.format in ("lil", "dok") else matrix
 
@@ -111,6 +116,10 @@ class Sparse(Stored):
     def _squared_row_norms(self, weights: Array) -> Array:
         return abs(self.canonical()).power(2) @ weights
 
+    @property
+    def _has_closed_forms(self) -> bool:
+        return self.as_diagonal() is not None
+
     def inv(self) -> Operator:
         self._require_square("inv()")
         if diagonal := self.as_diagonal():
@@ -136,52 +145,57 @@ class Sparse(Stored):
         return diagonal.sqrt() if (diagonal := self.as_diagonal()) else super().sqrt()
 
     def root(self) -> Operator:
-        """Factor a definite matrix as L D Lᴴ, which stays sparse where the symmetric root is dense."""
-        matrix = self.canonical().tocsc()
-        if self.as_diagonal() or abs(matrix - matrix.T.conj()).max() > 1e-6 * abs(matrix).max():
-            return self.sqrt()
-        try:
-            factors = splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-        except RuntimeError:
-            return self.sqrt()
-        pivots = factors.U.diagonal().real
-        if pivots.min() <= 0 or not np.array_equal(factors.perm_r, factors.perm_c):
-            return self.sqrt()
-        return Sparse(sp.csr_array(factors.L @ sp.diags_array(np.sqrt(pivots)))[factors.perm_r])
+        """The Cholesky factor of a definite matrix stays sparse, where the symmetric root is dense."""
+        return diagonal.sqrt() if (diagonal := self.as_diagonal()) else definite.analyse(self).root()
 
     def _congruence(self, W: Operator) -> Operator:
         return diagonal._congruence(W) if (diagonal := self.as_diagonal()) else super()._congruence(W)
 
 
-class SparseInverse(Operator):
-    """The inverse of a sparse matrix, through its sparse LU factors."""
+class SparseInverse(Inverse):
+    """The inverse of a sparse matrix, through its LU factors unless it is large and definite."""
 
     def __init__(self, operator: Sparse) -> None:
         super().__init__(floating(operator.dtype), operator.shape)
-        self.operator = operator
-        matrix = operator.canonical().astype(np.result_type(self.dtype, float)).tocsc()
-        try:
-            self.factors = splu(matrix)
-        except RuntimeError:
-            dense.raise_singular()
-        pivots, sizes = abs(self.factors.U.diagonal()), abs(self.factors.L).multiply(abs(self.factors.U.T)).sum(axis=1)
-        if np.any(pivots <= self.shape[0] * np.finfo(float).eps * np.ravel(sizes)):  # all cancellation
-            dense.raise_singular()
+        self.operator = Sparse(operator.canonical())
+        _ = self._solve  # a singular matrix is refused at once
+
+    @cached_property
+    def _solve(self) -> Callable[[Array], Array]:
+        if self.shape[0] > definite.LARGE:
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return partial(_definite_or_not, self._definite.inverse(), cache(partial(_lu, self.operator)))
+        return _lu(self.operator)
 
     def apply(self, X: Array) -> Array:
         if is_complex(X) and self.dtype.kind != "c":
             return self.apply(X.real) + 1j * self.apply(X.imag)
-        return self.factors.solve(X).astype(floating(self.dtype, X.dtype), copy=False)
+        return self._solve(X).astype(floating(self.dtype, X.dtype), copy=False)
 
     def _adjoint(self) -> Operator:
-        return self.operator.H.inv()
+        matrix = self.operator.matrix
+        return self.operator.H.inv() if (matrix != matrix.T.conj()).nnz else self
 
     def inv(self) -> Operator:
         return self.operator
 
-    def slogdet(self) -> tuple[complex, float]:
-        sign, logarithm = self.operator.slogdet()
-        return 1 / sign, -logarithm
+
+def _definite_or_not(inverse: Operator, lu: Callable[[], Callable[[Array], Array]], X: Array) -> Array:
+    try:
+        return inverse.apply(X)
+    except np.linalg.LinAlgError:  # an iteration finds out only now
+        return lu()(X)
+
+
+def _lu(operator: Sparse) -> Callable[[Array], Array]:
+    try:
+        factors = splu(operator.matrix.astype(np.result_type(operator.dtype, float)).tocsc())
+    except RuntimeError:
+        dense.raise_singular()
+    pivots, sizes = abs(factors.U.diagonal()), abs(factors.L).multiply(abs(factors.U.T)).sum(axis=1)
+    if np.any(pivots <= operator.shape[0] * np.finfo(float).eps * np.ravel(sizes)):  # all cancellation
+        dense.raise_singular()
+    return factors.solve
 
 
 class DeviceSparse(Stored):

@@ -11,7 +11,7 @@ from .._arrays import Array, floating, namespace, refuse_if_huge
 from . import dense
 from .base import MatrixLike, Operator
 from .composite import scaled_slogdet, sign_power
-from .kronecker import Kronecker
+from .kronecker import Kronecker, is_negative
 from .leaves import Diagonal, Explicit
 from .sparse import Sparse
 from .wrapping import as_operator
@@ -21,6 +21,7 @@ class RestrictedKronecker(Operator):
     """``scale * Π (C ⊗ D) Π``, where Π keeps the part of a matrix with ``X.T == parity * X``."""
 
     _parity: ClassVar[int]
+    _is_plain = True  # whether the factors describe all of it
 
     def __init__(self, C: MatrixLike, D: MatrixLike = None, *, scale: complex = 1.0) -> None:
         self.C = as_operator(C, "C")
@@ -70,7 +71,7 @@ class RestrictedKronecker(Operator):
         return self._with(self.C, self.D, self.scale * factor)
 
     def _compose(self, other: Operator) -> Operator:
-        if isinstance(other, RestrictedKronecker) and other._parity == self._parity:
+        if isinstance(other, RestrictedKronecker) and other._parity == self._parity and other._is_plain:
             if self._has_equal_factors:
                 return other._map(self.C._compose, self.scale * other.scale)
             if other._has_equal_factors:
@@ -100,10 +101,19 @@ class RestrictedKronecker(Operator):
         self._require_square("trace()")
         return (self.C.trace() * self.D.trace() + self._parity * self.C._trace_with(self.D)) * (self.scale / 2)
 
-    def _require_equal_factors(self, request: str) -> None:
+    @property
+    def _dimension(self) -> int:
+        return self.C.shape[0] * (self.C.shape[0] + self._parity) // 2
+
+    def _onto_subspace(self, X: Array) -> Array:
+        return self._twice_projected(X, self.C.shape[0]) / 2
+
+    def _require_equal_factors(self, request: str, regular: bool = True) -> None:
         self._require_square(request)
         if not self._has_equal_factors:
             raise ValueError(f"{request} follows from the factors of a {type(self).__name__} only if C equals D")
+        if regular and self.C._dimension < self.C.shape[0]:
+            raise np.linalg.LinAlgError(f"{request} does not exist: the factor of a {type(self).__name__} is singular")
 
     def inv(self) -> Operator:
         """Return the inverse on the subspace of symmetric (or skew) matrices, where C equals D."""
@@ -121,10 +131,10 @@ class RestrictedKronecker(Operator):
 
     def _semidefinite_factor(self) -> Operator:
         """Return the W with ``self == W ⊗ W`` on the subspace, positive if it is definite."""
-        self._require_equal_factors("sqrt()")
+        self._require_equal_factors("sqrt()", regular=False)
         if self.scale.imag or self.scale.real < 0:
             dense.raise_not_semidefinite(f"is scaled by {self.scale}")
-        factor = self.scale.real**0.5 * (-1 if complex(self.C.trace()).real < 0 else 1)
+        factor = self.scale.real**0.5 * (-1 if is_negative(self.C) else 1)
         return self.C if factor == 1 else self.C._scaled(factor)
 
     def sqrt(self) -> Operator:

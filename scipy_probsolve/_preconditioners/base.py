@@ -1,11 +1,24 @@
 """What every preconditioner that the package builds has in common."""
 
-from typing import NoReturn
+from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
 from .._arrays import Array, cast, copy_of, floating, is_complex, namespace, numpy_dtype, stack
-from .._operators import Operator, Stored
+from .._operators import Diagonal, Operator, Stored
+
+
+class Whitening(NamedTuple):
+    """A preconditioner M as Wᴴ W. Its diagonal, and its trace with a stored matrix, are cheap."""
+
+    M: Operator
+    W: Operator
+    logdet: float  # of M
+    is_normalised: bool = False  # whether W A Wᴴ has ones on its diagonal
+
+    @classmethod
+    def of_diagonal(cls, values: np.ndarray) -> Self:
+        return cls(Diagonal(values), Diagonal(np.sqrt(values)), float(np.log(values).sum()))
 
 
 class Preconditioner(Operator):
@@ -15,6 +28,7 @@ class Preconditioner(Operator):
     sees_every_eigenvalue = False  # whether M A has no small one, so that no error hides behind a small residual
     found_singular = False  # whether A proved so, to the precision of the setup
     explicit: Stored | None = None  # the same operator, where it is a plain matrix that a backend can fuse
+    fingerprint: tuple[complex, float] | None = None  # of the A that it was built for
 
     def __init__(self, A: Operator, description: str, like: Array = None) -> None:
         super().__init__(floating(A.dtype), A.shape, A._like if like is None or isinstance(like, np.ndarray) else like)
@@ -23,6 +37,13 @@ class Preconditioner(Operator):
     def _solve(self, r: Array) -> Array:
         """Multiply a vector that is real if this operator is. The result may have any precision."""
         raise NotImplementedError
+
+    def whitening(self) -> Whitening | None:
+        return None
+
+    def observations(self) -> tuple[Array, Array] | None:
+        """Return rows S and Y = A S that the setup has seen."""
+        return None
 
     def _apply_vector(self, x: Array) -> Array:
         dtype = floating(self.dtype, numpy_dtype(x))

@@ -27,7 +27,13 @@ TYPICAL_FRONT = 0.9  # the quantile of the rows' widths, which passes over a few
 ORDERING_SECONDS, ORDERING_SECONDS_PER_ENTRY = 1.2e-3, 1e-7  # a factor that takes less is not worth a better order
 
 Solve = Callable[[np.ndarray], np.ndarray]
-Factor = tuple[Solve, np.ndarray]  # and the pivots over their diagonal entries
+Lower = tuple[np.ndarray | sp.csc_array, np.ndarray]  # a new L, and the order of the unknowns in which A is L Lᴴ
+
+
+class Factor(NamedTuple):
+    solve: Solve
+    pivots: np.ndarray  # over their diagonal entries
+    lower: Callable[[], Lower]
 
 
 class Forecast(NamedTuple):
@@ -36,6 +42,7 @@ class Forecast(NamedTuple):
     library: str
     seconds: float
     seconds_to_apply: float
+    seconds_to_invert: float  # on its own pattern
     entries: float
     factor: Callable[[float], Factor | None]  # takes the share by which to raise the diagonal
 
@@ -46,10 +53,12 @@ class Forecast(NamedTuple):
 
 class Cholesky(Preconditioner):
     sees_every_eigenvalue = True
+    precision: np.dtype = np.dtype(float)
 
-    def __init__(self, subject: Subject, solve: Solve, description: str, is_shifted: bool) -> None:
+    def __init__(self, subject: Subject, factor: Factor, description: str, is_shifted: bool) -> None:
         super().__init__(subject.A, description)
-        self._factored, self._precise, self.found_singular = solve, subject.precise, is_shifted
+        self._factored, self.pivots, self.lower = factor
+        self._precise, self.sizes, self.found_singular = subject.precise, subject.diagonal, is_shifted
 
     def _solve(self, r: Array) -> Array:
         return on_device_of(r, self._factored(to_host(r).astype(self._precise, copy=False)))
@@ -60,10 +69,14 @@ class Cholesky(Preconditioner):
         return self._solve(X).astype(np.result_type(self.dtype, X.dtype), copy=False)
 
 
-def forecast(subject: Subject) -> Forecast:
+def dense_seconds(n: int) -> float:
+    return 2e-5 + n * n * (3 + n / 450) / 1e9
+
+
+def forecast(subject: Subject, inverting: bool = False) -> Forecast:
     n = subject.A.shape[0]
     if subject.storage == "dense":
-        return Forecast("dense", 2e-5 + n * n * (3 + n / 450) / 1e9, n * n / 2e9, n * n, partial(_dense, subject))
+        return Forecast("dense", dense_seconds(n), n * n / 2e9, 2 * dense_seconds(n), n * n, partial(_dense, subject))
     A, given = subject.csr, np.arange(n)
     plans = [_plan_banded(subject, given, int(_widths(A, given).max()))]
     if (cycles := _cycles(A)) < math.inf:
@@ -76,18 +89,31 @@ def forecast(subject: Subject) -> Forecast:
         front = float(fronts[int(TYPICAL_FRONT * n)]) + 1
         entries = A.nnz * (1 + 1.5 * math.log2(front)) + 10 * front**2
         plans += [_plan_banded(subject, order, int(fronts[-1])), _plan_superlu(subject, order, entries, front)]
-    return min(plans, key=lambda plan: (plan.is_ruinous, plan.seconds + 5 * plan.seconds_to_apply))
+    return min(
+        plans,
+        key=lambda plan: (
+            plan.is_ruinous,
+            plan.seconds + (plan.seconds_to_invert if inverting else 5 * plan.seconds_to_apply),
+        ),
+    )
 
 
 def _plan_banded(subject: Subject, order: np.ndarray, band: int) -> Forecast:
     entries = len(order) * (band + 1)
     seconds = 2e-4 + (20 * subject.csr.nnz + entries * (6 + band / 150)) / 1e9
-    return Forecast("banded", seconds, entries / 2e9, entries, partial(_banded, subject, order, band))
+    return Forecast(
+        "banded",
+        seconds,
+        entries / 2e9,
+        entries * (30 + band / 4) / 1e9,
+        entries,
+        partial(_banded, subject, order, band),
+    )
 
 
 def _plan_superlu(subject: Subject, order: np.ndarray | None, entries: float, front: float) -> Forecast:
     seconds = 3e-4 + (35 * entries + 1.7 * front * (front**2 + subject.A.shape[0])) / 1e9
-    return Forecast("SuperLU", seconds, entries / 8e8, 1.5 * entries, partial(_superlu, subject, order))
+    return Forecast("SuperLU", seconds, entries / 8e8, 1.5 * seconds, 1.5 * entries, partial(_superlu, subject, order))
 
 
 def _cycles(A: sp.csr_array) -> float:
@@ -116,8 +142,8 @@ def build(subject: Subject, planned: Forecast) -> Cholesky:
     for shift in shifts if subject.space.null else (0, *shifts):
         factor = planned.factor(shift * eps)
         subject.tick()
-        if factor is not None and factor[1].min() > (0 if shift else LEAST_PIVOT * np.finfo(float).eps):
-            return Cholesky(subject, factor[0], f"cholesky, {planned.library}", shift > 0)
+        if factor is not None and factor.pivots.min() > (0 if shift else LEAST_PIVOT * np.finfo(float).eps):
+            return Cholesky(subject, factor, f"cholesky, {planned.library}", shift > 0)
     raise_indefinite("its Cholesky factor has a negative pivot")
 
 
@@ -126,8 +152,8 @@ def build_in_single(subject: Subject, planned: Forecast) -> Cholesky:
     factor = _dense(subject, SINGLE_SHIFT, np.dtype("F" if subject.precise.kind == "c" else "f"))
     if factor is None:
         return build(subject, planned)
-    M = Cholesky(subject, factor[0], "cholesky, dense, in single precision", False)
-    M.sees_every_eigenvalue = False
+    M = Cholesky(subject, factor, "cholesky, dense, in single precision", False)
+    M.sees_every_eigenvalue, M.precision = False, np.dtype("f")
     return M
 
 
@@ -152,7 +178,10 @@ def _dense(subject: Subject, shift: float, dtype: np.dtype | None = None) -> Fac
         z = potrs(L, r, lower=True)[0] if r.ndim == 2 else trsv(L, trsv(L, r, lower=True), lower=True, trans=2)
         return (z.T * (roots * unit)).T
 
-    return None if info else (solve, L.diagonal().real ** 2)
+    def lower() -> Lower:
+        return np.triu(L.T).T / roots[:, None], np.arange(len(roots))
+
+    return None if info else Factor(solve, L.diagonal().real ** 2, lower)
 
 
 def _reordered(solve: Solve, order: np.ndarray) -> Solve:
@@ -170,7 +199,11 @@ def _banded(subject: Subject, order: np.ndarray, band: int, shift: float) -> Fac
     pbtrf, pbtrs = get_lapack_funcs(("pbtrf", "pbtrs"), (bands,))
     L, info = pbtrf(bands.reshape(n, band + 1).T, lower=True, overwrite_ab=True)
     solve = _reordered(lambda r: pbtrs(L, r, lower=True)[0], order)
-    return None if info else (solve, L[0].real ** 2 / subject.diagonal[order])
+
+    def lower() -> Lower:
+        return sp.dia_array((L, -np.arange(band + 1)), shape=(n, n)).tocsc(), order
+
+    return None if info else Factor(solve, L[0].real ** 2 / subject.diagonal[order], lower)
 
 
 def _superlu(subject: Subject, order: np.ndarray | None, shift: float) -> Factor | None:
@@ -187,4 +220,11 @@ def _superlu(subject: Subject, order: np.ndarray | None, shift: float) -> Factor
     if not np.array_equal(factors.perm_r, factors.perm_c):
         return None
     solve = factors.solve if order is None else _reordered(factors.solve, order)
-    return solve, factors.U.diagonal().real[factors.perm_c] / diagonal
+    pivots = factors.U.diagonal().real
+
+    def lower() -> Lower:
+        L, inner = sp.csc_array(factors.L, copy=True), np.argsort(factors.perm_c)
+        L.data *= np.repeat(np.sqrt(pivots), np.diff(L.indptr))
+        return L, inner if order is None else order[inner]
+
+    return Factor(solve, pivots[factors.perm_c] / diagonal, lower)

@@ -57,7 +57,7 @@ class Ladder:
         if self.request != "auto":
             return (self.request,)
         if subject.storage == "opaque":
-            return "none", "low_rank"
+            return ("none", "low_rank") if subject.near_inverse is None else ("structure",)
         if not subject.system.on_host:
             return "diagonal", "multigrid" if isinstance(subject.A, DeviceSparse) else "low_rank"
         if subject.storage == "dense":
@@ -112,6 +112,8 @@ class Ladder:
         fingerprint = self.subject.fingerprint
         with self._shown(name):
             M = self._method(name).build()
+        if M is not None:
+            M.fingerprint = fingerprint
         return self.take(Choice(self.request, name, M, None if name in ("none", "diagonal") else fingerprint))
 
     def take(self, choice: Choice) -> System:
@@ -179,7 +181,7 @@ class Ladder:
         if subject.storage == "sparse" and at_stake < 2 * ANALYSIS_SECONDS * subject.system.cost.entries:
             return ""
         seconds, best = self.best(self._stronger(), digits)
-        if seconds < at_stake and best == "low_rank" and not self._has_outliers():
+        if seconds < at_stake and best == "low_rank" and not self.has_outliers():
             seconds = self.next_review = math.inf
         return best if seconds < at_stake else ""
 
@@ -191,7 +193,7 @@ class Ladder:
             return ""
         return self.best(self._stronger(), 1.0)[1]
 
-    def _has_outliers(self) -> bool:
+    def has_outliers(self) -> bool:
         """Tell whether a few eigenvalues make up the trace. Only then can a low rank help."""
         system, space = self.subject.system, self.subject.space
         v = space.noise(self.subject.like, 2)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from .._backends import seconds_to_load_numba
 from .._operators import DeviceSparse
+from .._operators.structure import require_definite
 from . import cholesky, jacobi, nystrom, triangular
-from .base import Preconditioner
+from .base import Described, Preconditioner
 from .subject import Subject
 
 PUBLIC = ("auto", "jacobi", "multigrid", "cholesky", "low_rank", "sparse_inverse")
@@ -74,10 +75,18 @@ def _both(subject: Subject) -> Method:
     return Method(build, seconds_to_load_numba() + 2e-5 * n + 1.5e-9 * n * n, 2e-7 * n, 3.0)
 
 
+def _from_structure(subject: Subject) -> Preconditioner | None:
+    if subject.near_inverse is None:  # a saved solve is being resumed on another form of its A
+        return None
+    require_definite(subject.near_inverse)
+    return Described(subject.near_inverse, "the inverse, from the structure of A")
+
+
 METHODS: dict[str, Callable[[Subject], Method]] = {
     "none": lambda subject: Method(lambda: None),
     "diagonal": lambda subject: Method(partial(jacobi.by_entries, subject)),
     "jacobi": lambda subject: Method(partial(jacobi.by_blocks, subject)),
+    "structure": lambda subject: Method(partial(_from_structure, subject)),
     "multigrid": _multigrid,
     "cholesky": _cholesky,
     "cholesky in single": _single_cholesky,

@@ -4,7 +4,8 @@ import numpy as np
 
 from .._arrays import Array, cast, epsilon, on_device_of
 from .._backends.space import Space
-from .base import Preconditioner, raise_indefinite
+from .._operators import Diagonal, LowRankUpdate
+from .base import Preconditioner, Whitening, raise_indefinite
 from .subject import Subject
 
 MOST_RANK, MOST_ENTRIES = 200, 2**26  # by default; applying more would cost as much as most operators' products
@@ -12,15 +13,28 @@ ROUNDING_EPS = 100  # a Gram matrix resolves nothing under this many eps of its 
 
 
 class Nystrom(Preconditioner):
-    def __init__(self, subject: Subject, rows: Array, values: np.ndarray) -> None:
+    def __init__(self, subject: Subject, rows: Array, values: np.ndarray, seen: tuple[Array, Array]) -> None:
         super().__init__(subject.A, f"low_rank, rank {len(values)}", subject.like)
         self.dtype, self._space = subject.system.dtype, subject.space
+        self._seen = seen
         self._rows, self._values = rows, values  # orthonormal eigenvectors, and their eigenvalues in increasing order
 
     def _solve(self, r: Array) -> Array:
         r, least = cast(r, self.dtype), float(self._values[0])
         shrunk = (least / self._values - 1) * self._space.gram(self._rows, r)
         return (r + self._space.combine(shrunk, self._rows)) * (1 / least)
+
+    def _power(self, power: float) -> LowRankUpdate:
+        levels = self._values**-power
+        return LowRankUpdate(Diagonal(np.full(self.shape[0], levels[0])), self._rows.T, weights=levels - levels[0])
+
+    def whitening(self) -> Whitening:
+        logarithms = np.log(self._values)
+        logdet = -logarithms.sum() - (self.shape[0] - len(logarithms)) * logarithms[0]
+        return Whitening(self._power(1.0), self._power(0.5), float(logdet))
+
+    def observations(self) -> tuple[Array, Array]:
+        return self._seen
 
 
 def default_rank(size: int) -> int:
@@ -49,7 +63,7 @@ def build(subject: Subject) -> Nystrom:
     rows = space.combine((vectors[:, is_kept] / np.sqrt(values[is_kept])).T, factor)
     lengths, turns = space.eigh(space.gram(rows, rows))  # M is definite only if they are orthonormal to rounding
     rows = space.combine(((turns / np.sqrt(lengths)) @ turns.conj().T).T, rows)
-    return Nystrom(subject, rows, values[is_kept] * unit)
+    return Nystrom(subject, rows, values[is_kept] * unit, (basis, images * unit))
 
 
 def _orthonormal(rows: Array, space: Space, tolerance: float) -> Array:

@@ -12,7 +12,7 @@ from .._arrays import Array, Seed, floating, limits, to_host
 from .._backends.dense_matrix import DenseMatrix
 from .._backends.system import System
 from .._krylov import diagnosis
-from .._operators import DeviceSparse, Diagonal, Sparse, Stored
+from .._operators import DeviceSparse, Diagonal, Operator, Sparse, Stored
 from . import structure
 from .base import raise_indefinite
 
@@ -72,6 +72,14 @@ class Subject:
     def components(self) -> np.ndarray:
         """Which physical quantity each unknown is, such as a displacement along x or along y."""
         return structure.components(self.csr)
+
+    @cached_property
+    def near_inverse(self) -> Operator | None:
+        """What the structure of one of this package's operators gives."""
+        try:
+            return self.A._near_inverse() if self.system.on_host else None
+        except np.linalg.LinAlgError:  # it is singular, which a null space allows
+            return None
 
     @cached_property
     def is_nearly_singular(self) -> bool:

@@ -3,14 +3,18 @@
 With no pivots it is a sparse inverse alone. With only the diagonal of what is left, it is of low rank alone.
 """
 
+import copy
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import get_lapack_funcs
 
-from .._arrays import Array, on_device_of, to_host
+from .._arrays import Array, floating, is_complex, numpy_dtype, on_device_of, to_host
+from .._backends.dense_matrix import ADJOINT, AS_IT_IS
 from .._backends.routines import routine
-from .._operators import Stored
-from .base import Preconditioner, raise_indefinite
+from .._operators import Explicit, Operator, Sparse, Stored
+from .base import Preconditioner, Whitening, raise_indefinite
 from .subject import Subject
 
 RANK_PER_ROOT = 3  # times √N: the setup then costs about as much as the sparse part's
@@ -19,25 +23,93 @@ ROUNDING_EPS = 100  # of a diagonal entry: what is left of it is known no better
 PLAINLY_NEGATIVE = 1e3  # times that
 
 
-class Triangular(Preconditioner):
-    """Wᴴ W, where W solves with the factor on the pivots, and applies `rest` to what that leaves."""
+class InverseFactor(Operator):
+    """W solves with the factor on the pivots, and applies `rest` to what that leaves."""
 
-    def __init__(
-        self, subject: Subject, pivots: np.ndarray, columns: np.ndarray, rest: sp.csr_array, description: str
-    ) -> None:
+    def __init__(self, pivots: np.ndarray, columns: np.ndarray, rest: sp.csr_array) -> None:
+        super().__init__(columns.dtype, rest.shape)
+        self.pivots, self.columns, self.corner = pivots, columns, np.asfortranarray(columns[pivots])
+        self.rest, self.rest_adjoint, self.is_adjoint = rest, sp.csr_array(rest.T.conj()), False
+
+    def _adjoint(self) -> Operator:
+        adjoint = copy.copy(self)
+        adjoint.is_adjoint = not self.is_adjoint
+        return adjoint
+
+    def apply(self, X: Array) -> Array:
+        if is_complex(X) and self.dtype.kind != "c":
+            return self.apply(X.real) + 1j * self.apply(X.imag)
+        X, pivots = X.astype(self.dtype, copy=False), self.pivots
+        if not (len(pivots) and X.shape[1]):
+            return (self.rest_adjoint if self.is_adjoint else self.rest) @ X
+        if self.is_adjoint:
+            Z = self.rest_adjoint @ X
+            Z[pivots] = self.solve_corner(X[pivots] - self._times_columns(Z, ADJOINT), ADJOINT)
+            return Z
+        head = self.solve_corner(X[pivots], AS_IT_IS)
+        Z = self.rest @ (X - self._times_columns(head, AS_IT_IS))
+        Z[pivots] = head
+        return Z
+
+    def solve_corner(self, X: np.ndarray, how: int) -> np.ndarray:
+        return routine("trsm", self.dtype)(1.0, self.corner, X, lower=True, trans_a=how)
+
+    def _times_columns(self, X: np.ndarray, how: int) -> np.ndarray:
+        if X.shape[1] == 1:
+            return routine("gemv", self.dtype)(1.0, self.columns, X[:, 0], trans=how)[:, None]
+        return routine("gemm", self.dtype)(1.0, self.columns, X, trans_a=how)
+
+
+class Triangular(Preconditioner):
+    """Wᴴ W. It `is_normalised` unless a pivot had to be raised."""
+
+    def __init__(self, subject: Subject, W: InverseFactor, is_normalised: bool, description: str) -> None:
         super().__init__(subject.A, description)
-        self._pivots, self._columns, self._corner = pivots, columns, np.asfortranarray(columns[pivots])
-        self._rest, self._rest_adjoint = rest, sp.csr_array(rest.T.conj())
+        self._W, self._adjoint_W, self._is_normalised = W, W.H, is_normalised
 
     def _solve(self, r: Array) -> Array:
-        v = to_host(r).astype(self._columns.dtype, copy=False)
-        if not len(self._pivots):
-            return on_device_of(r, self._rest_adjoint @ (self._rest @ v))
-        trsv, gemv = routine("trsv", v.dtype), routine("gemv", v.dtype)
-        head = trsv(self._corner, v[self._pivots], lower=True)
-        z = self._rest_adjoint @ (self._rest @ gemv(-1.0, self._columns, head, 1.0, v))
-        z[self._pivots] = trsv(self._corner, gemv(-1.0, self._columns, z, 1.0, head, trans=2), lower=True, trans=2)
-        return on_device_of(r, z)
+        return on_device_of(r, self._adjoint_W._apply_vector(self._W._apply_vector(to_host(r))))
+
+    def apply(self, X: Array) -> Array:
+        product = self._adjoint_W.apply(self._W.apply(to_host(X)))
+        return on_device_of(X, product.astype(floating(self.dtype, numpy_dtype(X)), copy=False))
+
+    def whitening(self) -> Whitening:
+        W = self._W
+        roots = W.rest.diagonal().real
+        roots[W.pivots] = 1 / W.corner.diagonal().real
+        return Whitening(self, W, 2 * float(np.log(roots).sum()), self._is_normalised)
+
+    def observations(self) -> tuple[Array, Array] | None:
+        W = self._W
+        if not len(W.pivots) or self._like is not None:
+            return None
+        S = np.zeros(W.columns.shape[::-1], W.dtype)
+        S[:, W.pivots] = W.solve_corner(np.eye(len(S), dtype=W.dtype), ADJOINT).T
+        return S, W.columns.T
+
+    @cached_property
+    def _parts(self) -> tuple[sp.coo_array, np.ndarray]:
+        """M is this sparse matrix, but in the pivots' columns, which are these, and in their rows."""
+        W = self._W
+        units = np.zeros(W.columns.shape, W.dtype)
+        units[W.pivots, np.arange(len(W.pivots))] = 1
+        return (W.rest_adjoint @ W.rest).tocoo(), self._adjoint_W.apply(W.apply(units))
+
+    def diagonal(self) -> Array:
+        (sparse, columns), pivots = self._parts, self._W.pivots
+        diagonal = sparse.diagonal()
+        diagonal[pivots] = columns[pivots].diagonal()
+        return on_device_of(self._like, diagonal)
+
+    def _trace_with(self, other: Operator) -> Array:
+        (sparse, columns), pivots = self._parts, self._W.pivots
+        if not isinstance(other, Explicit | Sparse):
+            return super()._trace_with(other)
+        B = other.matrix if isinstance(other, Explicit) else other.canonical()
+        rows, sides = (part if isinstance(part, np.ndarray) else part.toarray() for part in (B[pivots], B[:, pivots]))
+        edges = np.sum(columns * rows.T) + np.sum(columns.conj() * sides) - np.sum(columns[pivots] * rows[:, pivots].T)
+        return edges + np.sum(sparse.data * B[sparse.col, sparse.row])
 
 
 def default_rank(size: int) -> int:
@@ -57,11 +129,11 @@ def build(subject: Subject, rank: int, is_sparse: bool) -> Triangular:
     else:
         roots = 1 / np.sqrt(np.maximum(left, floors))
         roots[pivots] = 0
-        rest, lowest = sp.diags_array(roots, format="csr"), np.min(left / floors)
+        rest, lowest = sp.diags_array(roots, format="csr"), np.min(np.delete(left / floors, pivots), initial=1)
     if lowest < -PLAINLY_NEGATIVE:
         raise_indefinite("the Cholesky factor of a part of it has a negative pivot")
     names = ["sparse_inverse"] * is_sparse + [f"low_rank, rank {len(pivots)}"] * bool(rank or not is_sparse)
-    return Triangular(subject, pivots, columns, rest, " and ".join(names))
+    return Triangular(subject, InverseFactor(pivots, columns, rest), bool(lowest >= 1), " and ".join(names))
 
 
 def _partial_cholesky(

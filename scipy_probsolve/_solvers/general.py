@@ -91,6 +91,7 @@ def problinsolve(
         return complete(start_conjugate("problinsolve", problem, every_direction(problem.system, len(problem.sides))))
     if prior is not None:
         _require_prior(prior, MatrixNormal, (n, n), "problinsolve")
+        prior = prior._as_prior()
         if x0 is None:
             problem.starts = _prior_estimates(prior, model, problem)
     return complete(start_subspace("problinsolve", problem, ProjectionEvidence, prior=prior, model=model, seed=seed))

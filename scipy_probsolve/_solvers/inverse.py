@@ -8,11 +8,12 @@ import numpy as np
 
 from .._arrays import Array, floating, namespace
 from .._operators import MatrixLike, Operator, Sparse, as_operator
+from .._operators.inverse import Inverse
 from .cg import RepeatedSolver, cg
 from .posterior import Posterior, Result
 
 
-class InverseOperator(Operator):
+class InverseOperator(Inverse):
     """The inverse of A as a ``LinearOperator``: each product is a solve.
 
     With `cg` it learns from each solve for the next. It may be shared between threads.

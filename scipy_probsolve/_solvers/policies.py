@@ -1,18 +1,23 @@
 """How `problinsolve` chooses its next direction."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from .._arrays import Array
+from .._arrays import Array, epsilon
+from .._backends.routines import routine
 from .._beliefs.conditioning import Contradiction
 from .._beliefs.matrix_normal import MatrixNormal
 from .._inference.models import conditioned_prior
-from .._krylov.subspace import ProjectionMethod
+from .._krylov.basis import Basis, Pairs
+from .._krylov.subspace import ProjectionMethod, bordered
 from .._operators import Stored
 
 Policy = Callable[[ProjectionMethod], Array]
+
+LEAST_PIVOT = 0.5  # as a power of eps, and of its diagonal entry: a smaller one has lost half of its digits
 
 
 class PolicyState:
@@ -77,11 +82,56 @@ class _Belief:
         return self.belief
 
 
+class _MeanOfInverse:
+    """The posterior mean of the inverse times a residual, but for a combination of the directions so far.
+
+    It keeps W Y and the Cholesky factor of YᵀW Y, and so takes five passes over the observations at each step.
+    """
+
+    def __init__(self, prior: MatrixNormal, method: ProjectionMethod) -> None:
+        none = method.pairs.S[:0]
+        self.prior, self.method, self.weighted = prior, method, Basis(Pairs(none, none[:, :0], 1.0), method.n)
+        self.factor, self.trsv = none[:, :0], routine("trsv", none.dtype)
+        self.is_lost = False  # whether rounding has spoilt the factor, whose condition number is that of A squared
+
+    def _take_in(self, Y: Array) -> None:
+        """Add the last of these products."""
+        weighted = self.prior._W._apply_vector(Y[-1]).astype(Y.dtype, copy=False)
+        column = Y @ weighted
+        row = self.trsv(self.factor, column[:-1], lower=True) if len(Y) > 1 else column[:0]
+        pivot = column[-1] - row @ row
+        self.is_lost = not epsilon(Y) ** LEAST_PIVOT * column[-1] < pivot < math.inf
+        if not self.is_lost:
+            self.factor = bordered(self.factor, np.append(row, np.sqrt(pivot)), 0.0)
+            self.weighted.extend(weighted[None], weighted[None, :0])
+
+    def times(self, residual: Array) -> Array | None:
+        Y = self.method.pairs.Y
+        with np.errstate(all="ignore"):
+            while not self.is_lost and self.weighted.size < len(Y):
+                self._take_in(Y[: self.weighted.size + 1])
+        if self.is_lost or not len(Y):
+            return None
+        weights = self._solve(self.weighted.S @ residual)
+        product = self.prior.mean._apply_vector(residual - weights @ Y)
+        if not self.prior._is_symmetric:
+            return product
+        return product - self._solve(Y @ product + weights @ self.method.gram) @ self.weighted.S  # as Sᵀr = 0
+
+    def _solve(self, v: Array) -> Array:
+        return self.trsv(self.factor, self.trsv(self.factor, v, lower=True), lower=True, trans=1)
+
+
 def _posterior() -> Policy:
-    belief = _Belief()
+    belief, quick = _Belief(), None
 
     def direction(method: ProjectionMethod) -> Array:
-        residual = method.residual / method.norm
+        nonlocal quick
+        residual, prior = method.residual / method.norm, method.past.prior
+        if prior is not None and method.past.model == "Ainv":
+            quick = quick or _MeanOfInverse(prior, method)
+            if (product := quick.times(residual)) is not None:
+                return product
         try:
             mean = belief(method).mean
             return (mean.inv() if method.past.model == "A" else mean)._apply_vector(residual)

@@ -19,9 +19,12 @@ from .._inference.bound import energy_bound
 from .._inference.estimate import ErrorEstimate
 from .._inference.findings import Findings
 from .._inference.models import estimate_error
+from .._inference.prediction import predictive_variance
 from .._krylov.basis import Pairs
 from .._krylov.subspace import Model
 from .._operators import MatrixLike, as_operator
+from .._preconditioners.base import Preconditioner
+from .._preconditioners.ladder import Choice
 from . import assembly
 from .solve import Solve
 from .watching import watching
@@ -149,10 +152,20 @@ class Posterior:
             return Columns(layout.export([evidence.x for evidence in self._columns]), beliefs)
         return Distributed(beliefs[0], layout.space) if layout.space.distributed else beliefs[0]
 
+    @property
+    def _M(self) -> Preconditioner | None:
+        """The preconditioner, if it is one of this package's, which never change."""
+        M = self._sources[1].M if isinstance(self._sources[1], Choice) else self._sources[1]
+        return M if isinstance(M, Preconditioner) else None
+
+    @cached_property
+    def _all_findings(self) -> Findings:
+        return self._findings if self._M is None or self.doubt else self._findings.with_setup(self._M)
+
     @cached_property
     def _pairs(self) -> tuple[Pairs, float]:
         self._require_meaningful()
-        return self._findings.conjugate_pairs()
+        return self._all_findings.conjugate_pairs(with_solutions=True)
 
     def _matrix_belief(self, model: Model) -> MatrixNormal:
         self._require_whole(model)
@@ -175,8 +188,8 @@ class Posterior:
         """Return a Gaussian process's variance at test points, with the error of this solve included.
 
         It is ``prior_variance - diag(cross @ C @ cross.T)``, where C is the part of the inverse that the
-        observations fix. C never exceeds the inverse, so the result is never below the exact variance.
-        Solve with ``memory="all"`` to make it as small as the products allow.
+        solve and the setup of its preconditioner have seen. C never exceeds the inverse, so the result is never below
+        the exact variance. A higher `rank` of the preconditioner, or ``memory="all"``, brings it closer.
 
         Parameters
         ----------
@@ -191,7 +204,7 @@ class Posterior:
             The variances.
         """
         self._require_whole("predictive_variance")
-        return matrices.predictive_variance(*self._pairs, self._layout, cross, prior_variance)
+        return predictive_variance(*self._pairs, self._M, self._layout, cross, prior_variance)
 
     def error(self, norm: str = "l2") -> Array:
         """Estimate the size of the error in x.
@@ -285,7 +298,7 @@ class Posterior:
             A path is used exactly as it is. An old file there keeps its permissions, and stays whole if this fails.
         """
         self._require_whole("saving")
-        _storage.save(path, self._findings)
+        _storage.save(path, self._all_findings)
 
     @classmethod
     def load(cls, path: _storage.File, A: MatrixLike = None, M: MatrixLike = None) -> Posterior:
@@ -320,7 +333,7 @@ class Posterior:
 
     def __getstate__(self) -> _storage.Pickled:
         self._require_whole("pickling")
-        return _storage.encode(self._findings)
+        return _storage.encode(self._all_findings)
 
     def __setstate__(self, pickled: _storage.Pickled) -> None:
         vars(self).update(vars(Posterior(_storage.decode(pickled), (None, None), was_stored=True)))

@@ -16,13 +16,14 @@ from .._krylov.driver import Driver
 from .._krylov.evidence import Evidence
 from .._krylov.stopping import ResidualRule, Rule
 from .._krylov.sweeps import Sweep, one_by_one
+from .._operators import Stored
 from .._preconditioners.base import Preconditioner
 from .._preconditioners.ladder import Choice
 from .options import Options
 
 
 class ConvergenceWarning(RuntimeWarning):
-    """A solve failed because its matrix or preconditioner is not of the kind that the solver needs.
+    """A solve failed because its matrix or preconditioner is unfit, or an estimate ended short of its tolerance.
 
     Examples
     --------
@@ -119,7 +120,7 @@ class Solve:
     def conclude(self) -> Findings:
         """Warn of what went wrong, and hand over the vectors. Every column has stopped."""
         for warning in {driver.warning for driver in self.drivers if driver.warning}:
-            warnings.warn(f"{self.name} {warning}", ConvergenceWarning, stacklevel=_callers_level())
+            warnings.warn(f"{self.name} {warning}", ConvergenceWarning, stacklevel=callers_level())
         columns = [driver.freeze(copy=False) for driver in self.drivers]
         return self._findings(scrutinised(self.drivers, columns, self.options.lookahead))
 
@@ -132,11 +133,12 @@ class Solve:
             )
         elif isinstance(choice, Preconditioner) and system.has_own_M:  # least squares has made it, and a file cannot
             built = Built("auto", "none", choice.description, True)
-        settings = self.options.lasting()
-        return Findings(self.name, columns, self.layout, settings, system.metric, system.M_diagonal, built)
+        has_beliefs_over_matrices = isinstance(system.A, Stored) and system.dtype.kind != "c"
+        settings, diagonal = self.options.lasting(), system.diagonal_sizes() if has_beliefs_over_matrices else None
+        return Findings(self.name, columns, self.layout, settings, system.metric, system.M_diagonal, built, diagonal)
 
 
-def _callers_level() -> int:
+def callers_level() -> int:
     frame: FrameType | None = sys._getframe(1)
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("scipy_probsolve."):

@@ -9,7 +9,7 @@ from . import archive, format_1, schema
 from .archive import File
 from .kinds import Json, Reader, Writer
 
-FORMAT = 2
+FORMAT = 3
 
 Pickled = tuple[int, Json, Sequence[Array]]
 
@@ -29,7 +29,18 @@ def _decode(version: int, tree: Json, arrays: Sequence[Array]) -> Findings:
     if version < 1:
         raise ValueError(f"there is no format {version}")
     reader = Reader(list(arrays))
-    return schema.read(format_1.migrated(tree, reader) if version == 1 else tree, reader)
+    if version == 1:
+        tree = format_1.migrated(tree, reader)
+    return schema.read(_from_format_2(tree) if version <= 2 else tree, reader)
+
+
+def _from_format_2(tree: Json) -> Json:
+    """Format 3 only adds entries."""
+    columns = [
+        {kind: {**entries, "cosines": []} if kind == "projection" else entries for kind, entries in column.items()}
+        for column in tree["columns"]
+    ]
+    return {**tree, "columns": columns, "A_diagonal": None, "seen_by_M": None}
 
 
 @contextlib.contextmanager

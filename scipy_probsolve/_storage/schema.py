@@ -148,6 +148,7 @@ EVIDENCE.add(
         prior=Maybe(MATRIX_NORMAL),
         model=Plain(str, "a model", lambda name: name in ("A", "Ainv")),
         seed=COUNT,
+        cosines=Several(Plain(float, "a cosine", lambda value: not abs(value) > 2)),
     ),
 )
 EVIDENCE.add(
@@ -212,6 +213,8 @@ FINDINGS = Record(
     metric=Plain(str, "a kind of M", lambda name: name in get_args(Metric)),
     M_diagonal=Maybe(VECTOR),
     built=Maybe(Record(Built, request=METHOD, method=METHOD, description=TEXT, is_inherited=FLAG)),
+    A_diagonal=Maybe(VECTOR),
+    seen_by_M=Maybe(PAIRS),
 )
 
 
