@@ -106,3 +106,18 @@ def test_a_sparse_inverse_pickles_and_keeps_its_matrix(n):
     inverse = ps.as_operator(A).inv()
     A.data *= 2
     assert distance(A @ (pickle.loads(pickle.dumps(inverse)) @ b), 2 * b) < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_update_that_leaves_the_base_singular(seed):
+    F = noise((100, 2), seed)
+    operator = ps.LowRankUpdate(neumann(10, 10), F - F.mean(axis=0))
+    for request in (operator.inv, operator.logdet):
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
+            request()
+
+
+def test_a_large_base_whose_null_vector_hides_from_the_update():
+    base = sp.block_diag([laplacian(2999) + sp.eye_array(2999), [[0.0]]], format="csr")
+    operator, b = ps.LowRankUpdate(base, np.linspace(2, 1, 3000)), noise(3000)
+    assert distance(operator @ (operator.inv() @ b), b) < 1e-8

@@ -116,3 +116,12 @@ def test_a_look_ahead_serves_any_policy(policy):
     A, b = FAMILIES["grid"], noise(400)
     x, _, posterior = ps.problinsolve(A, b, maxiter=30, policy=policy, lookahead=15, rng=0)
     assert 0.4 < posterior.error() / np.linalg.norm(x - exact(A, b)) < 2.5
+
+
+def test_predictions_in_single_precision_and_on_a_grid():
+    single = ps.cg(K.astype("f"), noise(500, 0, "f"), M="low_rank", rtol=1e-3)[2].predictive_variance(CROSS, 1.0)
+    assert np.all(single > VARIANCE) and np.median(single) < 0.02
+    line = kernel(np.linspace(0, 1, 20)[:, None])
+    cross, A = np.kron(line[:3], line[:3]), ps.Kronecker(line, line) + 0.01 * np.eye(400)
+    expected = 1 - np.sum(cross.T * np.linalg.solve(A.todense(), cross.T), axis=0)
+    assert_allclose(ps.cg(A, noise(400), M="auto")[2].predictive_variance(cross, 1.0), expected, rtol=1e-6)

@@ -203,7 +203,7 @@ class Normal:
         """Return the log-density. With a finite `dof`, it is that of Student's t.
 
         Up to 2,000 entries the covariance may be singular, and the density is then that on its support. For a larger
-        one with no structure and no affordable factor, the log-determinant is an estimate to about 10⁻⁴ of its size,
+        one with no structure and no affordable factor, the log-determinant is an estimate to about 3·10⁻⁴ of its size,
         and the same for every x.
 
         Parameters

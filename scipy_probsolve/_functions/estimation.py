@@ -51,7 +51,8 @@ def estimate(
             if not shortfall:
                 return belief
             if maxiter is not None or seconds == math.inf:
-                message = f"{name} ended short of its tolerance, as {shortfall}; its interval allows for that"
+                half = float(np.max(belief._half_width(0.95)))
+                message = f"{name} ended short of its tolerance, as {shortfall}. It is right to about {half:.2g}"
                 warnings.warn(message, ConvergenceWarning, stacklevel=callers_level())
                 return belief
     return from_factor(plan.factor())

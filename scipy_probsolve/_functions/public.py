@@ -7,18 +7,21 @@ import numpy as np
 
 from .._arrays import Seed, all_finite, limits
 from .._beliefs.normal import Normal
-from .._operators import Diagonal, MatrixLike, Operator, Sparse, Stored, as_operator
+from .._operators import Diagonal, LowRankUpdate, MatrixLike, Operator, Sparse, Stored, as_operator
 from .._operators.base import ANNOUNCED
+from .._operators.definite import LARGE
 from .._operators.inverse import Inverse
 from .._operators.structure import has_cheap_trace, require_definite
+from .._preconditioners import cholesky
 from .._preconditioners.cholesky import Cholesky
 from .._solvers.options import count, tolerance
 from . import exact
-from .analysis import Analysis, checked
+from .analysis import Analysis, checked, subject_of
 from .estimation import estimate, exactly
 from .quantities import InverseDiagonal, InverseTrace, LogDeterminant
 from .sampling import Tolerance
 
+QUICK_FACTOR = 10  # seconds, for the sparse base of a low-rank update, which may be factored three times
 STRUCTURED_ROUNDING = 0.7  # as a power of eps: the relative error allowed for in what a structure gives
 
 
@@ -204,10 +207,16 @@ def _factor(B: MatrixLike, A: Operator) -> Operator:
 def _is_structured(A: Operator) -> bool:
     if not A.shape[0]:
         return True
-    if isinstance(A, Stored) or not A._has_closed_forms:
+    if isinstance(A, Stored) or not (A._has_closed_forms or _is_update_of_a_factor(A)):
         return False
     require_definite(A)
     return True
+
+
+def _is_update_of_a_factor(A: Operator) -> bool:
+    if not (isinstance(A, LowRankUpdate) and isinstance(A.base, Sparse) and A.shape[0] > LARGE):
+        return False
+    return cholesky.forecast(subject_of(A.base)[0]).seconds < QUICK_FACTOR and A._route is not None
 
 
 def _has_cheap_trace(B: Operator, A: Operator) -> bool:
@@ -215,7 +224,12 @@ def _has_cheap_trace(B: Operator, A: Operator) -> bool:
 
 
 def _structured(values: np.ndarray, A: Operator, more: float = 0.0) -> Normal:
-    return exactly(values, limits(A.dtype).eps ** STRUCTURED_ROUNDING * (abs(values) + more))
+    """How well the inverse gives a vector back shows the rounding."""
+    rounding = limits(A.dtype).eps ** STRUCTURED_ROUNDING
+    if A.shape[0]:
+        v = np.random.default_rng(0).standard_normal(A.shape[0])
+        rounding += float(abs(A.inv()._apply_vector(A._apply_vector(v)) - v).max())
+    return exactly(values, rounding * (abs(values) + more))
 
 
 def _scalar(belief: Normal) -> Normal:

@@ -22,10 +22,10 @@ from .public import estimated_logdet
 from .sampling import Tolerance
 
 PATIENCE = 30  # seconds, that a reading may spend on a factor before it turns to iterations
-LOGDET_TOLERANCE = Tolerance(1e-4, 1.0)
-LOGDET_PER_ROW = 1e-4  # nats; a log-determinant near zero gets this in place of the relative tolerance
+LOGDET_TOLERANCE = Tolerance(3e-4, 1.0)
+LOGDET_PER_ROW = 3e-4  # nats; a log-determinant near zero gets this in place of the relative tolerance
 SOLVE_RTOL = 0.6  # as a power of eps
-ROOT_ERROR = 0.003  # relative; a sample that is this near to right is as good as exact
+ROOT_ERROR = 0.01  # relative; a sample that is this near to right is as good as exact
 ROOT_GROWTH = 1.5  # of the steps, over which the change of a root's product stands for its error
 NUGGET = 0.5  # as a power of eps: what is added to a semidefinite operator, so that no curvature is zero
 

@@ -111,8 +111,8 @@ def sample(
         if is_first and truncation > aim / 2 and not sums.is_cut_short:  # single probes overstated the quantity
             sums = Sums()
             continue
-        target = math.sqrt(aim**2 - truncation**2) if truncation < 0.9 * aim else truncation / 2
-        needed = sums.count * (noise / target) ** 2 if target else math.inf
+        target = aim * math.sqrt(1 - (truncation / aim) ** 2) if truncation < 0.9 * aim else truncation / 2
+        needed = sums.count * min(noise / target, 1e50) ** 2 if target else math.inf
         if noise <= target:
             cause = f"{probes.limit} steps for each probe are too few" if sums.is_cut_short else "rounding forbids more"
             return belief, cause

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, epsilon, namespace, on_device_of
+from .._arrays import Array, cast, epsilon, is_complex, namespace, numpy_dtype, on_device_of
 from .._backends.space import Space
 from .._backends.system import Metric
 from .._krylov.basis import Pairs
@@ -105,9 +105,10 @@ class Findings(NamedTuple):
         if self.seen_by_M is not None or not self.columns or (seen := M.observations()) is None:
             return self
         space, (own, _) = self.layout.space, self.conjugate_pairs()
-        if not own.size or type(seen[0]) is not type(own.S) or seen[0].dtype != own.S.dtype:
+        if not own.size or type(seen[0]) is not type(own.S) or (is_complex(seen[0]) and not is_complex(own.S)):
             return self
-        theirs = conjugate_pairs(*seen, space)[0]
+        S, Y, sign = conjugate_pairs(*seen, space)[0]
+        theirs = Pairs(cast(S, numpy_dtype(own.S)), cast(Y, numpy_dtype(own.S)), sign)
         mismatch = space.gram(theirs.S, own.Y) - space.gram(theirs.Y, own.S)
         is_same = theirs.size and np.median(abs(mismatch).max(axis=0)) < epsilon(own.S) ** SAME_MATRIX
         return self._replace(seen_by_M=theirs) if is_same else self

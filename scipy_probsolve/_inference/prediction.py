@@ -9,7 +9,6 @@ from .._krylov.basis import Pairs
 from .._operators import Explicit, MatrixLike, Operator
 from .._operators.base import PROBE_BLOCK_ENTRIES
 from .._preconditioners.base import Preconditioner
-from .._preconditioners.cholesky import Cholesky
 from .findings import Layout
 
 SHRINKABLE = 0.1  # the most error in SᴴY = I that shrinking their share of the inverse can make up for
@@ -28,7 +27,7 @@ def predictive_variance(
     xp = namespace(pairs.S)
     # The diagonal of cross S G⁻¹ Sᴴ crossᴴ, shrunk by the error in G so that it stays a lower bound.
     explained = xp.sum(xp.abs(mapping.apply(pairs.S.T)) ** 2, axis=1) * (1 / (1 + 2 * error))
-    if isinstance(M, Cholesky) and M._like is None and _is_of_this_matrix(M, pairs, layout.space):
+    if M is not None and M.may_be_exact and M._like is None and _is_of_this_matrix(M, pairs, layout.space):
         explained = np.maximum(explained, _forms(M, mapping) * (1 - FACTOR_ROUNDING * limits(M.precision).eps))
     variance = xp.asarray(prior_variance, device=explained.device) - xp.reshape(explained, shape)
     if not bool(xp.all(xp.isfinite(variance))):
@@ -36,7 +35,7 @@ def predictive_variance(
     return xp.clip(variance, 0.0, None)
 
 
-def _is_of_this_matrix(M: Cholesky, pairs: Pairs, space: Space) -> bool:
+def _is_of_this_matrix(M: Preconditioner, pairs: Pairs, space: Space) -> bool:
     """A factor of another A bounds nothing. One in single precision is shifted, and so a little too small."""
     if not pairs.size:
         return False

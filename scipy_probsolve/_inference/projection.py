@@ -14,6 +14,7 @@ from .solution import ROUNDING_TAIL, ShapedEstimate, Size, by_trend
 
 GUIDED = 0.1  # the median cosine between the residual and the new direction; random ones have 1/√N
 CHANCE = 2.5  # times that of random ones, which it must exceed too
+SURE_STEPS = 7  # of conjugate gradients on the error, after which they tell more than the trend of a run
 RECENT_SHARES = (0.5, 0.8, 0.93)  # of the run, since which the moves of x point as its error does
 
 
@@ -21,7 +22,7 @@ def estimate(evidence: ProjectionEvidence, space: Space) -> ErrorEstimate:
     unit = float(abs(evidence.Y).max(initial=0))
     L = _energy_factor(evidence.S @ (evidence.Y / unit).T) if unit else None
     size = None if L is None else _as_if_conjugate(evidence, space, L, unit)
-    if size is None and L is not None and evidence.second is not None and evidence.second.steps > 1:
+    if L is not None and evidence.second is not None and evidence.second.steps > (SURE_STEPS if size else 1):
         size = Size(math.inf, math.inf, math.inf)  # which leaves it to those steps
     return ShapedEstimate(evidence, space, size or _from_observations(evidence, space, unit))
 

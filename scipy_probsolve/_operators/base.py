@@ -304,7 +304,7 @@ class Operator(LinearOperator):
         """Return any F, square or not, with ``F @ F.H == self``.
 
         For a large operator with no structure and no affordable factor, each product with F is a Lanczos iteration,
-        accurate to about 0.3%.
+        accurate to about 1%.
         """
         if self._require_square("root()") > definite.LARGE and self._like is None:
             return definite.analyse(self).root()

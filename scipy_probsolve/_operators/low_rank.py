@@ -30,6 +30,7 @@ from .composite import Product, Scaled, SideBySide
 from .leaves import Diagonal, Explicit, Stored
 from .wrapping import as_operator
 
+CANCELLED = 0.01  # where the rounding of its terms could change the inverse by this share, it counts as singular
 SUBSPACE_ROUNDING = 0.75  # as a power of eps: the share of a column that may lie outside a subspace by rounding
 
 
@@ -157,15 +158,19 @@ class LowRankUpdate(Operator):
         outside = identity - self._onto_subspace(identity)
         return matrix + outside * size, outside, size
 
+    def _checked_inverse(self, matrix: Array) -> Array:
+        inverse, xp = dense.inverse(matrix), namespace(matrix)
+        if float(xp.sum(abs(xp.linalg.diagonal(inverse)) * self._diagonal_terms())) * epsilon(matrix) > CANCELLED:
+            dense.raise_singular()
+        return inverse
+
     def inv(self) -> Operator:
         """Return the inverse: by the Woodbury identity, unless a trial shows that to be inaccurate."""
         self._require_square("inv()")
         if self._route is not None:
             return self._route.inverse
         matrix, outside, size = self._filled("inv()")
-        inverse = dense.inverse(matrix)
-        if dense.largest(namespace(inverse).linalg.diagonal(inverse) * self._diagonal_terms()) * epsilon(matrix) > 0.1:
-            dense.raise_singular()  # the update has cancelled the base
+        inverse = self._checked_inverse(matrix)
         if self._dimension == self.shape[0]:
             return Explicit(inverse)
         return OnSubspace(inverse - outside / size, self)
@@ -175,6 +180,10 @@ class LowRankUpdate(Operator):
         if self._route is not None:
             return self._route.slogdet()
         matrix, _, size = self._filled("logdet()")
+        try:
+            self._checked_inverse(matrix)
+        except np.linalg.LinAlgError:
+            return 0.0, -np.inf
         sign, logarithm = dense.slogdet(matrix)
         return sign, logarithm - (self.shape[0] - self._dimension) * math.log(size)
 

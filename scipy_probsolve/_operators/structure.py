@@ -39,7 +39,7 @@ def _is_positive(A: Operator) -> bool:
     if isinstance(A, Kronecker):
         return not is_negative(A) and all(_is_positive(-f if is_negative(f) else f) for f in A.factors)
     if isinstance(A, LowRankUpdate):
-        if not _is_positive(A.base):
+        if not (A.base._has_closed_forms and _is_positive(A.base)):
             return not is_negative(A)
         # The eigenvalues of the base's inverse times the whole are these, and ones.
         return bool(np.all(np.linalg.eigvals(A._coefficients(A.base.inv().apply(A.left))).real > -1))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import qr
 
 from .._arrays import Array, conj, limits, on_device_of
 from . import definite, dense, low_rank
@@ -36,7 +37,7 @@ def route(update: low_rank.LowRankUpdate) -> Route | None:
     if update._dimension != update.base._dimension:  # the update has left the subspace on which the base is inverted
         return None
     can_border = is_large and isinstance(update.base, Sparse | Diagonal) and update._like is None
-    for attempt in (_woodbury, _bordered)[: 1 + can_border]:
+    for attempt in (_woodbury, _grounded, _bordered) if can_border else (_woodbury,):
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             found = attempt(update)
             forward, backward = _errors(update, found.inverse)
@@ -73,12 +74,27 @@ def _of_product(base: Operator, capacitance: Array) -> tuple[complex, float]:
     return base_sign * sign, base_logarithm + logarithm
 
 
+def _grounded(update: low_rank.LowRankUpdate) -> Route:
+    """Raise a few diagonal entries of the base, as fixing nodes does for a Laplacian, and let the update undo that."""
+    base, (n, m) = update.base, update.left.shape
+    rows = qr(update.left.T, mode="r", pivoting=True)[1][:m]
+    units, sizes = np.zeros((n, len(rows)), update.dtype), abs(base.diagonal()[rows])
+    units[rows, np.arange(len(rows))] = 1
+    sizes[sizes == 0] = dense.largest(update._diagonal_terms())
+    raised = _as_matrix(base) + sp.diags_array((units @ sizes).real)
+    undone = low_rank.LowRankUpdate(raised, units, weights=-sizes)
+    return _woodbury(low_rank.LowRankUpdate(undone, update.left, update.right, update.weights))
+
+
+def _as_matrix(base: Operator) -> sp.sparray:
+    return base.canonical() if isinstance(base, Sparse) else sp.diags_array(base.diagonal())
+
+
 def _bordered(update: low_rank.LowRankUpdate) -> Route:
     """The update is the Schur complement in a sparse matrix with a few more rows, which pivoting can invert."""
     base, (n, m) = update.base, update.left.shape
     assert isinstance(base, Stored)
-    matrix = base.canonical() if isinstance(base, Sparse) else sp.diags_array(base.diagonal())
-    right = conj(update.right).T
+    matrix, right = _as_matrix(base), conj(update.right).T
     scales = BORDER * (dense.largest(base.stored_values()) or 1.0) / np.maximum(abs(right).max(axis=1), 1e-150)
     blocks = [[matrix, -update.left * update.weights], [scales[:, None] * right, sp.diags_array(scales)]]
     whole, part = Sparse(sp.block_array(blocks, format="csr")), Sparse(sp.eye_array(n, n + m, format="csr"))

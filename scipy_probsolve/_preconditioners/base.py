@@ -26,6 +26,8 @@ class Preconditioner(Operator):
 
     _is_hermitian = True
     sees_every_eigenvalue = False  # whether M A has no small one, so that no error hides behind a small residual
+    may_be_exact = False  # whether it is the inverse of some matrix, to the rounding of its `precision`
+    precision: np.dtype = np.dtype(float)
     found_singular = False  # whether A proved so, to the precision of the setup
     explicit: Stored | None = None  # the same operator, where it is a plain matrix that a backend can fuse
     fingerprint: tuple[complex, float] | None = None  # of the A that it was built for

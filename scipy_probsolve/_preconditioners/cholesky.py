@@ -52,8 +52,7 @@ class Forecast(NamedTuple):
 
 
 class Cholesky(Preconditioner):
-    sees_every_eigenvalue = True
-    precision: np.dtype = np.dtype(float)
+    sees_every_eigenvalue = may_be_exact = True
 
     def __init__(self, subject: Subject, factor: Factor, description: str, is_shifted: bool) -> None:
         super().__init__(subject.A, description)

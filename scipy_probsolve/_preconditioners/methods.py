@@ -79,7 +79,9 @@ def _from_structure(subject: Subject) -> Preconditioner | None:
     if subject.near_inverse is None:  # a saved solve is being resumed on another form of its A
         return None
     require_definite(subject.near_inverse)
-    return Described(subject.near_inverse, "the inverse, from the structure of A")
+    M = Described(subject.near_inverse, "the inverse, from the structure of A")
+    M.may_be_exact = subject.A._has_closed_forms and M.dtype.char in "dD"
+    return M
 
 
 METHODS: dict[str, Callable[[Subject], Method]] = {
