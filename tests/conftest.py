@@ -22,6 +22,19 @@ def repeatable_pyamg():
     np.random.seed(0)  # noqa: NPY002 - its setup draws from the global generator
 
 
+@pytest.fixture(autouse=True)
+def product_seconds(monkeypatch):
+    """Set what the clock says of an operator's product, by the first entry of this list."""
+    seconds, now = [1.0], [0.0]
+
+    def clock():
+        now[0] += seconds[0]
+        return now[0]
+
+    monkeypatch.setattr(_backends.system, "perf_counter", clock)
+    return seconds
+
+
 @pytest.fixture(params=["blas", "compiled"])
 def backend(request, monkeypatch):
     monkeypatch.setattr(_backends, "_numba_repays", lambda *_: request.param == "compiled")

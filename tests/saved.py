@@ -58,6 +58,7 @@ CASES = {
     "running": (A, B, None, lambda A, b, M: at_step(5, ps.cg, A, b)),
     "no_step": (A, B, None, lambda A, b, M: ps.cg(A, b, B / 4, maxiter=0)[2]),
     "low_rank": (gram(36), B, "low_rank", lambda A, b, M: ps.cg(A, b, M=M, maxiter=3)[2]),
+    "chained": (A, B, None, lambda A, b, M: ps.cg(A, ps.Normal(b, ps.LowRankUpdate(0 * EYE, 1e-3 * b)), maxiter=6)[2]),
     "random_policy": (A, B, None, six_steps(ps.problinsolve, policy="random", rng=0)),
 }
 

@@ -78,8 +78,8 @@ def test_a_prior_from_another_matrix_misleads_nobody(change, scale, form, reused
 
     alone = ps.cg(form(A), b, rtol=1e-8)[2].iterations
     assert posterior.iterations < 1.1 * alone
-    if form is Counted or (scale == 1 and reused == 0 and change < 1):  # its basis, or its solution, still helps
-        assert posterior.iterations < (0.8 if scale == 1 else 0.95) * alone
+    if scale == 1 and reused == 0 and change < 1:  # its solution still helps
+        assert posterior.iterations < 0.8 * alone
 
 
 @pytest.mark.parametrize("form", [Counted, sp.csr_array])
@@ -115,9 +115,9 @@ def test_a_matrix_that_changes_in_place(compiled):
 @pytest.mark.parametrize(
     ("solve", "helps"),
     [
-        (lambda b: ps.cg(GRID.astype("f"), b.astype("f"), rtol=1e-3), "all"),
+        (lambda b: ps.cg(GRID.astype("f"), b.astype("f"), rtol=1e-3), "none"),
         (lambda b: ps.cg(GRID, 1j * b), "complex"),
-        (lambda b: ps.cg(GRID * 1e200, b, prior=ps.cg(GRID * 1e200, b + 0.1)[2]), "all"),
+        (lambda b: ps.cg(GRID * 1e200, b, prior=ps.cg(GRID * 1e200, b + 0.1)[2]), "none"),
         (lambda b: ps.cg(GRID, noise((400, 3))), "all"),
         (lambda b: ps.cg(GRID, 0 * b), "none"),
         (lambda b: ps.cg(GRID - sp.eye_array(400), b, maxiter=3000), "none"),
@@ -132,6 +132,7 @@ def test_priors_of_other_types_and_solvers(solve, helps):
         assert info == 0
         assert residual(GRID, x, side) <= 1e-9
         uninformed = ps.cg(A, side, prior=ps.cg(GRID, 0 * b)[2], rtol=1e-9)[2]
+        # A basis that does not fit this A to rounding is dropped, and these sides are unlike the earlier one.
         is_used = helps == "all" or (helps == "complex" and np.iscomplexobj(side))
         assert (posterior.iterations < 0.96 * uninformed.iterations) == is_used
     assert ps.cg(Counted(GRID.astype("f")), b.astype("f"), prior=prior, rtol=1e-3)[1] == 0

@@ -7,6 +7,8 @@ time step stops on that quantity and starts from what the earlier steps have lea
 
 SciPy's ``cg`` starts from the last temperature too. It cannot stop on the sensor, so it gets the loosest residual
 tolerance that turns out to be as accurate, which a real program would have to guess.
+
+Then the same loop runs on beliefs, and so reports the error of the whole simulation.
 """
 
 import matplotlib.pyplot as plt
@@ -26,11 +28,15 @@ sensor /= sensor.sum()
 direct = sla.factorized(A.tocsc())
 
 
+def sources():
+    for angle in np.linspace(0, 1.5, 60):
+        yield np.exp(-20 * ((x - 0.5 * np.cos(angle)) ** 2 + (y - 0.5 * np.sin(angle)) ** 2))
+
+
 def simulate(solve):
     """Return the last temperature, and the worst relative error that a step made in the sensor's reading."""
     u, worst = np.zeros(basis.N), 0.0
-    for angle in np.linspace(0, 1.5, 60):
-        source = np.exp(-20 * ((x - 0.5 * np.cos(angle)) ** 2 + (y - 0.5 * np.sin(angle)) ** 2))
+    for source in sources():
         b = capacity @ (u + dt * source)
         u = solve(b, u)
         worst = max(worst, abs(sensor @ u / (sensor @ direct(b)) - 1))
@@ -66,4 +72,23 @@ right.plot(our_products, label="ours")
 right.axhline(scipy_products / 60, color="0.55", linestyle="--", label="SciPy, on average")
 right.set(xlabel="time step", ylabel="products", ylim=(0, None))
 right.legend()
+plt.show()
+
+# %%
+# Small errors add up over the steps. A belief in place of the temperature carries them along.
+
+inverse = ps.InverseOperator(A, rtol=1e-4)
+belief, exact, estimated, true = ps.Normal(np.zeros(basis.N), 0.0), np.zeros(basis.N), [], []
+for source in sources():
+    belief, exact = inverse @ (capacity @ (belief + dt * source)), direct(capacity @ (exact + dt * source))
+    estimated.append(np.linalg.norm(belief.std))
+    true.append(np.linalg.norm(belief.mean - exact))
+print(f"error of the whole simulation: {estimated[-1]:.1e} estimated, {true[-1]:.1e} true")
+assert 1 / 2 < estimated[-1] / true[-1] < 2
+
+fig, ax = plt.subplots(figsize=(6, 3.2), layout="constrained")
+ax.semilogy(estimated, label="estimated")
+ax.semilogy(true, "--", color="C3", label="true")
+ax.set(xlabel="time step", ylabel="error of the simulation so far")
+ax.legend()
 plt.show()

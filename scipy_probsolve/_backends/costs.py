@@ -23,7 +23,12 @@ SPARE_ENTRIES_PER_ROW = 10  # a second copy of the matrix may take as much memor
 REORTHOGONALISE_FROM = 300  # unknowns; a smaller dense product costs less than the calls that it would save
 ENTRIES_PER_DEFLATED = 64  # in a row; they pay for the two passes over one more deflated vector
 FEWEST_WORTH_DEFLATING = 8  # fewer vectors save no steps to speak of
-# An operator counts as dear. It deflates fewer vectors as N grows, so that they hold about this many entries.
+# What deflating adds to a step, over the share of the steps that it saves. An operator's product must take longer.
+DEFLATION_SECONDS, DEFLATION_SECONDS_PER_ROW, LEAST_DEFLATED_SECONDS = 2e-4, 4e-8, 3e-5
+DENSE_SECONDS = 2e-11  # for each entry: no dense product is quicker
+BLOCK_ENTRIES, FEWEST_TO_SHARE = 2**24, 64  # of an operator's shared directions; fewer than those fill up at once
+ALWAYS_IN_BLOCKS = 700  # unknowns; with fewer, the clock cannot tell a dense product from a sparse one
+# A dear operator deflates fewer vectors as N grows, so that they hold about this many entries.
 MOST_DEFLATED, FEWEST_DEFLATED, DEFLATED_ENTRIES = 128, 32, 2**25
 
 
@@ -32,6 +37,7 @@ class Cost(NamedTuple):
     entries: int  # 0 for an opaque operator
     rows: int  # held by this process
     size: int  # the unknowns in all
+    seconds: float = math.inf  # of an operator's product, if it has been timed
 
     @classmethod
     def of(cls, A: Operator, space: Space) -> Self:
@@ -86,7 +92,22 @@ class Cost(NamedTuple):
         if self.storage == "sparse":
             vectors = min(self.entries // (n * ENTRIES_PER_DEFLATED), MOST_DEFLATED)
             return vectors if vectors >= FEWEST_WORTH_DEFLATING else 0
-        return min(n // 2, max(FEWEST_DEFLATED, min(MOST_DEFLATED, DEFLATED_ENTRIES // n)))
+        return min(n // 2, max(FEWEST_DEFLATED, min(MOST_DEFLATED, DEFLATED_ENTRIES // n))) * self.repays_deflation
+
+    @property
+    def repays_deflation(self) -> bool:
+        """For an operator. One that costs as much as a dense matrix saves more steps than others, and so needs less."""
+        as_if_dense = LEAST_DEFLATED_SECONDS + DENSE_SECONDS * self.size**2
+        return self.seconds > min(DEFLATION_SECONDS + DEFLATION_SECONDS_PER_ROW * self.size, as_if_dense)
+
+    @property
+    def directions_to_share(self) -> int:
+        """How many the columns of a block keep conjugate. Projecting on them must cost less than the products."""
+        if self.storage != "opaque":
+            return self.directions_to_reorthogonalise
+        count = min(self.size // 4, BLOCK_ENTRIES // max(self.size, 1))
+        is_repaid = self.size < ALWAYS_IN_BLOCKS or self.seconds > DENSE_SECONDS * 4 * count * self.size
+        return count if is_repaid and self.size >= REORTHOGONALISE_FROM and count >= FEWEST_TO_SHARE else 0
 
     @property
     def is_dear(self) -> bool:
@@ -96,5 +117,5 @@ class Cost(NamedTuple):
 
     @property
     def is_known(self) -> bool:
-        """Whether saved products can be weighed against the work that saves them. An operator's always count."""
+        """Whether saved products can be weighed against the work that saves them."""
         return self.storage != "opaque"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from .space import Space
 # Whether there is an M, and whether the caller gave it or the solver made its own.
 Metric: TypeAlias = Literal["none", "given", "own"]
 
+TIMED_PRODUCTS = 2  # at most; the quickest counts
 UNEVEN = 30  # the ratio of diagonal entries from which the small rows can hide behind the large ones in a residual
 
 
@@ -101,12 +103,31 @@ class System:
     def with_M(self, M: Operator | None, source: object) -> "System":
         """Return the same system with an M of the solver's own."""
         system = System(self.A, M, self.space, self.dtype, self.on_host, (self.sources[0], source))
-        system.has_own_M, system.products, system.memo = True, self.products, self.memo
+        system.has_own_M, system.products, system.memo, system.cost = True, self.products, self.memo, self.cost
         return system
 
     def shares_products(self, like: Array) -> bool:
         """Tell whether several columns gain from one product with all of them."""
         return self.cost.is_dear and self.A._takes_blocks(like)
+
+    def takes_block_steps(self, like: Array) -> bool:
+        """Tell whether they gain from sharing their directions too."""
+        return bool(self.cost.directions_to_share) and not self.space.distributed and self.shares_products(like)
+
+    def time_a_product(self, v: Array, known: float = math.inf) -> None:
+        """Find out what an operator's product costs, unless an earlier solve has. The first may include a warm-up."""
+        if self.cost.is_known or not self.on_host or not self.space.size:
+            return
+        cost = self.cost._replace(seconds=known)
+        for _ in range(TIMED_PRODUCTS if self.space.largest(known) == math.inf else 0):
+            if not (cost.repays_deflation or cost.directions_to_share):
+                break
+            start = perf_counter()
+            with np.errstate(all="ignore"):
+                self.times(copy_of(v))
+            cost = cost._replace(seconds=min(self.space.largest(perf_counter() - start), cost.seconds))
+            self.products += 1
+        self.cost = cost
 
     def keep_out_of_null_space(self) -> None:
         """Hear that the space has come to know the null space."""

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import cached_property, reduce
 from typing import NoReturn
 
 import numpy as np
 
-from .._arrays import Array, Seed, copy_of, namespace, numpy_dtype, on_device_of
+from .._arrays import Array, Seed, namespace, numpy_dtype, on_device_of
 from .._backends.space import Space
-from .._operators import LowRankUpdate, MatrixLike, Operator
+from .._operators import LowRankUpdate, Operator
+from .._operators.composite import Product, Scaled, SideBySide
 from . import tails
-from .normal import Normal, linear_map, sample_shape, standard_noise
+from .maps import EachColumn, Selection
+from .normal import Normal, sample_shape, standard_noise
+from .sources import Source, Term, unit_guess
 
 
 class Interleaved(Operator):
@@ -32,6 +37,18 @@ class Interleaved(Operator):
         diagonals = [block.diagonal() for block in self.blocks]
         xp = namespace(diagonals[0])
         return xp.reshape(xp.stack(diagonals, axis=1), (-1,))
+
+    def root(self) -> Operator:
+        k, everything = len(self.blocks), np.arange(self.shape[0])
+        parts = [Product(Selection(everything[j::k], self.shape[0]).H, one.root()) for j, one in enumerate(self.blocks)]
+        return reduce(SideBySide, parts) if parts else self
+
+    def _congruence(self, W: Operator) -> Operator:
+        if isinstance(W, EachColumn) and W.count == len(self.blocks):
+            return Interleaved(
+                [block._congruence(W.W) for block in self.blocks], W.W.shape[0], np.result_type(self.dtype, W.dtype)
+            )
+        return super()._congruence(W)
 
 
 class Columns(Normal):
@@ -64,11 +81,36 @@ class Columns(Normal):
         parts = (column._log_density(deviations[j::k], rounding) for j, column in enumerate(self._columns))
         return sum(parts, np.zeros(deviations.shape[1]))
 
-    def transform(self, W: MatrixLike) -> Normal:
-        xp = namespace(self._mean)
-        mapping, shape = linear_map(W, self.shape[0], self._mean, "W")
-        mean = xp.reshape(copy_of(mapping.apply(self._mean)), (*shape, len(self._columns)))
-        return Columns(mean, [column.transform(W) for column in self._columns])
+    @property
+    def scale(self) -> np.ndarray:  # type: ignore[override]
+        return np.array([column.scale for column in self._columns])
+
+    @property
+    def dof(self) -> np.ndarray:  # type: ignore[override]
+        return np.array([column.dof for column in self._columns])
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        """All columns form one source, with the heaviest of their tails."""
+        columns, scale = self._columns, float(self.scale.max(initial=0))
+        shares = [column.scale / scale if 0 < scale < math.inf else 1.0 for column in columns]
+        blocks = [Scaled(column._unit_cov, share * share) for column, share in zip(columns, shares, strict=True)]
+        cov = Interleaved(blocks, self.shape[0], numpy_dtype(self._mean))
+        is_solved = bool(columns) and all(column._guess for column in columns)
+        source = Source(cov, scale, float(self.dof.min(initial=math.inf)), "solver" if is_solved else "noise")
+        if is_solved:
+            xp = namespace(self._mean)
+            guesses = [unit_guess(column._guess) * share for column, share in zip(columns, shares, strict=True)]
+            source.guess, source.size = [(xp.reshape(xp.stack(guesses, axis=1), (-1,)), 1.0)], math.hypot(*shares)
+        return [Term(source)]
+
+    def _mapped(self, mean: Array, W: Operator) -> Normal:
+        whole = super()._mapped(mean, W)
+        if not isinstance(W, EachColumn):
+            return whole
+        mapped = Columns(mean, [column._mapped(mean[..., j], W.W) for j, column in enumerate(self._columns)])
+        mapped._terms = whole._terms
+        return mapped
 
     def __repr__(self) -> str:
         return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}, independent columns>"
@@ -122,5 +164,5 @@ class Distributed(Normal):
             "a distributed belief has mean, std, var, interval and sample; the rest would gather it"
         )
 
-    cov = property(_refuse)
+    cov = _terms = _bounded = property(_refuse)
     transform = logpdf = __add__ = __radd__ = _refuse  # type: ignore[assignment]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -32,12 +34,17 @@ from .._operators import (
     SymmetricKronecker,
     as_operator,
 )
+from .._operators.base import is_operator
 from .._operators.low_rank import covariance_sum, plus_outer
 from . import density, tails
 from .common_scale import WithCommonScale
 from .conditioning import condition
 from .covariance import checked_covariance
+from .derived import Derived
+from .maps import TimesColumns
+from .matrix_products import SymmetricProduct
 from .normal import Normal, sample_shape, standard_noise
+from .sources import Source, Term
 
 SKEW_ROUNDING = 0.6  # as a power of eps: how many times its own rounding a symmetric matrix may be from symmetric
 
@@ -71,7 +78,9 @@ class MatrixNormal:
     array([0., 0., 1.])
     """
 
-    __array_ufunc__ = None
+    __array_ufunc__, _is_belief = None, True
+    _multiple_of: tuple[MatrixNormal, float] | None = None  # where it is another belief times a factor, plus a constant
+    _is_transposed = False  # of its source
     # Only a solver's own posterior has these: the spread of a `WithCommonScale`, the tail of an uncertain scale, and
     # the error that rounding leaves in a product with a unit vector.
     _spread, _dof, _rounding = 0.0, math.inf, 0.0
@@ -110,7 +119,8 @@ class MatrixNormal:
         V = W if self._is_symmetric else self._V
         cov = SymmetricKronecker(W) if self._is_symmetric else Kronecker(V, W)
         cov = WithCommonScale(W, self._spread) if self._spread else cov
-        vars(belief).update(vars(self), mean=mean, cov=cov, _V=V, _W=W)
+        kept = {name: getattr(self, name) for name in ("shape", "_is_symmetric", "_spread", "_dof", "_rounding")}
+        vars(belief).update(kept, mean=mean, cov=cov, _V=V, _W=W)
         return belief
 
     def _as_prior(self) -> MatrixNormal:
@@ -161,14 +171,110 @@ class MatrixNormal:
         mean = (self.mean.matrix + self.mean.matrix.T) / 2 if explicit else (self.mean + self.mean.T) / 2
         return MatrixNormal(mean, SymmetricKronecker(W))
 
-    def __matmul__(self, v: Array) -> Normal:
-        """Return the belief over ``X @ v``."""
-        v = v if is_device_array(v) else _observed(v, self.shape[1], "v")
-        xp = namespace(v)
-        if math.prod(v.shape) != self.shape[1]:
-            raise ValueError(f"v must be one vector of {self.shape[1]} entries, but its shape is {tuple(v.shape)}")
-        v, space = xp.reshape(v, (-1,)), Space((self.shape[1],))
-        size = space.norm(v) or 1.0
+    # Arithmetic.
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self.cov, 1.0, self._dof, "matrix")
+
+    def __matmul__(self, R: Array) -> Normal:
+        """Return the belief over ``X @ R``, for a vector or for a matrix of columns."""
+        if hasattr(R, "_is_belief"):
+            return NotImplemented
+        if not is_device_array(R):
+            if is_operator(R):
+                R = as_operator(R).todense()
+            if sp.issparse(R):
+                refuse_if_huge(R.shape, np.dtype(float), "A product of a belief with a sparse matrix")
+            shape, R = np.shape(R), _observed(R, self.shape[1], "v").copy()
+        elif (shape := tuple(R.shape))[:1] != self.shape[1:] or len(shape) > 2:
+            raise ValueError(f"v must have {self.shape[1]} rows, but its shape is {shape}")
+        xp, (base, factor) = namespace(R), self._multiple_of or (self, 1.0)
+        R = xp.reshape(R, (shape[0], math.prod(shape[1:])))
+        mean = xp.reshape(self.mean.apply(R), self.shape[:1] + (shape[1:] if R.shape[1] != 1 else ()))
+        mapping = TimesColumns(self.shape[0], R, base._covariance_with, base._is_transposed)
+        return Derived(mean, [Term(base._source, mapping, factor)])
+
+    def __rmatmul__(self, L: MatrixLike) -> Normal:
+        """Return the belief over ``L @ X``."""
+        L = L if hasattr(L, "shape") else np.asarray(L)
+        return (self.T @ (as_operator(L).T if is_operator(L) else L.T)).T
+
+    @property
+    def T(self) -> MatrixNormal:
+        """The belief over the transpose."""
+        base, factor = self._multiple_of or (self, 1.0)
+        if self._is_symmetric:
+            return self._related(self.mean.T, self.cov, base, factor)
+        return self._related(self.mean.T, Kronecker(self._W, self._V), base._flipped, factor)
+
+    @cached_property
+    def _flipped(self) -> MatrixNormal:
+        flipped = MatrixNormal(self.mean.T, Kronecker(self._W, self._V))
+        vars(flipped).update(_source=self._source, _flipped=self, _is_transposed=not self._is_transposed)
+        return flipped
+
+    def _related(self, mean: Operator, cov: Any, base: MatrixNormal, factor: float) -> MatrixNormal:
+        related = MatrixNormal(mean, cov)
+        related._multiple_of, related._dof = (base, factor), self._dof
+        return related
+
+    def __mul__(self, factor: float) -> MatrixNormal:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        if not math.isfinite(factor := float(factor)):
+            raise ValueError("cannot multiply a belief and NaN or infinity")
+        (base, earlier), W = self._multiple_of or (self, 1.0), self._W._scaled(abs(factor))
+        cov = Kronecker(self._V._scaled(abs(factor)), W)
+        if self._is_symmetric:
+            cov = WithCommonScale(W, self._spread) if self._spread else SymmetricKronecker(W)
+        return self._related(self.mean._scaled(factor), cov, base, earlier * factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> MatrixNormal:
+        return self * (1 / divisor)
+
+    def __neg__(self) -> MatrixNormal:
+        return self * -1.0
+
+    def __add__(self, other: MatrixLike) -> Any:
+        """A matrix shifts the mean. A sum of two beliefs has no Kronecker form, and is a `Normal` over all entries."""
+        if hasattr(other, "_is_belief"):
+            return self[:, :] + (other[:, :] if isinstance(other, MatrixNormal) else other)
+        return self._related(self.mean + as_operator(other), self.cov, *(self._multiple_of or (self, 1.0)))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: MatrixLike) -> Any:
+        return self + -(other if hasattr(other, "_is_belief") else as_operator(other))
+
+    def __rsub__(self, other: MatrixLike) -> Any:
+        return -self + other
+
+    def __getitem__(self, key: Any) -> Normal:
+        """Return the belief over the chosen entries."""
+        rows, columns = (np.broadcast_to(index, self.shape)[key] for index in np.indices(self.shape, sparse=True))
+        refuse_if_huge(np.shape(rows), np.dtype(float), "Indexing a belief over a matrix")
+        by_rows = len(np.unique(rows)) < len(np.unique(columns))
+        belief, rows, columns = (self.T, columns, rows) if by_rows else (self, rows, columns)
+        needed, position = np.unique(columns, return_inverse=True)
+        units = sp.eye_array(belief.shape[1], format="csc")[:, needed]
+        return (belief @ units)._picked(np.asarray(rows * len(needed) + position.reshape(np.shape(rows))))
+
+    def _covariance_with(self, R: Array) -> tuple[Operator, float]:
+        """Return that of X R at unit scale, and the scale."""
+        xp, space = namespace(R), Space((self.shape[1],))
+        if not (size := space.norm(v := xp.reshape(R, (-1,)))):
+            return Diagonal(on_device_of(R, np.zeros(self.shape[0] * R.shape[1], numpy_dtype(R)))), 0.0
+        if R.shape[1] > 1:
+            weighted = self._W.apply(R / size)
+            gram = (R / size).T @ weighted
+            if not self._is_symmetric:
+                return Kronecker(self._V, (gram + gram.T) / 2), size
+            unit, rounding = self._typical_root**2 or 1.0, xp.sum((R / size) ** 2, axis=0)
+            cov: Operator = SymmetricProduct(self._W._scaled(1 / unit), weighted / unit, gram / unit, self._spread)
+            return cov + Diagonal(np.tile(rounding * (self._rounding / unit) ** 2, self.shape[0])), size * unit
         unit = v * (1 / size)
         weighted, weight = quadratic_form(self._W, unit, space)
         cov = self._V
@@ -179,7 +285,7 @@ class MatrixNormal:
             whole = math.hypot(scale * self._typical_root, self._rounding)
             even = Diagonal(xp.full_like(unit, (self._rounding / whole) ** 2))
             cov, scale = covariance_sum(cov._scaled((scale / whole) ** 2), even), whole
-        return Normal._unchecked(self.mean._apply_vector(v), cov, size * scale, self._dof)
+        return cov, size * scale
 
     @cached_property
     def _typical_root(self) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import sys
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
@@ -27,12 +28,14 @@ from .._arrays import (
     on_device_of,
     refuse_if_huge,
 )
-from .._operators import MatrixLike, Operator, as_operator
+from .._operators import Diagonal, MatrixLike, Operator, as_operator
 from .._operators.base import is_operator
 from .._operators.composite import Scaled
 from . import tails
 from .covariance import checked_covariance
 from .density import Density, density
+from .maps import EachColumn, Selection
+from .sources import Source, Term, bounded, merged
 
 SAMPLED_BLOCKS, SAMPLES_IN_A_BLOCK = 32, 16  # 512 samples give a standard deviation to 3%
 NOT_AN_ARRAY = "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean"
@@ -44,6 +47,9 @@ class _NotAnArray(TypeError, AttributeError):
 
 class Normal:
     """A Gaussian belief over a vector, whose overall scale may be uncertain.
+
+    It has the linear arithmetic of an array: sums, multiples, indexing and ``@``. Beliefs that come from the same one
+    remember that, so ``x - x`` is certain.
 
     Parameters
     ----------
@@ -74,6 +80,7 @@ class Normal:
 
     __array_ufunc__ = None  # makes ``array @ belief`` and ``array + belief`` come here
     _is_belief = True  # does the same for our operators
+    _guess: Sequence[tuple[Array, float]] = ()  # if it is a solver's: vectors and weights that point as its error does
 
     def __init__(self, mean: Array, cov: MatrixLike, *, scale: float = 1.0, dof: float = math.inf) -> None:
         mean = mean if is_device_array(mean) else np.asarray(mean)
@@ -167,10 +174,12 @@ class Normal:
     def _root(self) -> Operator:
         return self._unit_cov.root()
 
+    def _noise_dtype(self) -> np.dtype:
+        return numpy_dtype(self._mean)
+
     def _deviations(self, count: int, rng: np.random.Generator) -> Array:
         """Return `count` draws of the deviation from the mean, one a column."""
-        dtype = numpy_dtype(self._mean)
-        noise = standard_noise((self._root.shape[1], count), dtype, rng)
+        noise = standard_noise((self._root.shape[1], count), self._noise_dtype(), rng)
         noise *= tails.scales(self.dof, count, rng)
         return times_scale(self._root.apply(on_device_of(self._mean, noise)), self.scale)
 
@@ -249,20 +258,92 @@ class Normal:
         Parameters
         ----------
         W : array, sparse matrix or operator
-            A linear map of the flattened vector. A 1-D array gives a belief over a scalar. In the belief
-            over several right-hand sides, W maps each column.
+            A linear map of the flattened vector. A 1-D array gives a belief over a scalar. If the belief
+            has shape (N, k) and W has N columns, W maps each column.
 
         Returns
         -------
         Normal
             The belief over the image.
         """
-        xp = namespace(self._mean)
-        W, shape = linear_map(W, math.prod(self.shape), self._mean, "W")
-        mean = xp.reshape(copy_of(W._apply_vector(xp.reshape(self._mean, (-1,)))), shape)
-        if is_complex(mean) and not is_complex(self._mean):
-            return ComplexImage(mean, W, self)
-        return Normal._unchecked(mean, self._unit_cov._congruence(W), self.scale, self.dof)
+        if isinstance(W, Operator) and (solved := W._solve_for(self)) is not None:
+            return solved
+        xp, size = namespace(self._mean), math.prod(self.shape)
+        if len(self.shape) == 2 and np.shape(W)[-1:] == self.shape[:1] and size != self.shape[0]:
+            mapping, shape = linear_map(W, self.shape[0], self._mean, "W")
+            mean = xp.reshape(copy_of(mapping.apply(self._mean)), (*shape, self.shape[1]))
+            return self._mapped(mean, EachColumn(mapping, self.shape[1]))
+        mapping, shape = linear_map(W, size, self._mean, "W")
+        return self._mapped(xp.reshape(copy_of(mapping._apply_vector(xp.reshape(self._mean, (-1,)))), shape), mapping)
+
+    # Arithmetic. `sources.py` explains how it keeps track of what beliefs share.
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        source = Source(self._unit_cov, self.scale, self.dof, "solver" if self._guess else "noise")
+        source.guess, source.is_complex = self._guess, is_complex(self._mean)
+        return [Term(source)]
+
+    @property
+    def _bounded(self) -> list[Term]:
+        return bounded(self._terms)
+
+    def _mapped(self, mean: Array, W: Operator) -> Normal:
+        return derived.Derived(mean, merged(term.mapped(W) for term in self._terms))
+
+    def __matmul__(self, W: MatrixLike) -> Normal:
+        if hasattr(W, "_is_belief"):
+            return NotImplemented
+        W = W if hasattr(W, "shape") else np.asarray(W)
+        if len(self.shape) not in (1, 2) or tuple(W.shape[:1]) != self.shape[-1:]:
+            raise ValueError(f"cannot multiply a belief of shape {self.shape} by shape {tuple(W.shape)}")
+        return self.T.transform(W.T if len(W.shape) > 1 else W).T
+
+    @property
+    def T(self) -> Normal:
+        """The belief over the transpose."""
+        return self if len(self.shape) < 2 else self._picked(np.arange(math.prod(self.shape)).reshape(self.shape).T)
+
+    def __getitem__(self, key: object) -> Normal:
+        return self._picked(np.asarray(np.arange(math.prod(self.shape)).reshape(self.shape)[key]))  # type: ignore[call-overload]
+
+    def _picked(self, index: np.ndarray) -> Normal:
+        xp, selection = namespace(self._mean), Selection(index.ravel(), math.prod(self.shape), self._mean)
+        return self._mapped(xp.reshape(selection._apply_vector(xp.reshape(self._mean, (-1,))), index.shape), selection)
+
+    def __mul__(self, factor: Array) -> Normal:
+        if hasattr(factor, "_is_belief") or is_operator(factor) or sp.issparse(factor):
+            return NotImplemented
+        factor, xp = self._constant(factor, "multiply"), namespace(self._mean)
+        if isinstance(factor, complex | float):
+            terms = [term._replace(factor=term.factor * factor) for term in self._terms]
+            return derived.Derived(xp.asarray(self._mean * factor), terms)
+        weights = xp.reshape(cast(xp.broadcast_to(factor, self.shape), floating(numpy_dtype(factor)), copy=True), (-1,))
+        return self._mapped(self._mean * factor, Diagonal(weights))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Array) -> Normal:
+        return NotImplemented if hasattr(divisor, "_is_belief") else self * (1 / self._constant(divisor, "divide"))
+
+    def __neg__(self) -> Normal:
+        return self * -1.0
+
+    def _constant(self, values: Array, verb: str) -> Array:
+        """Check numbers that are to meet each entry. One alone is returned as Python's, which has no precision."""
+        values = values if is_device_array(values) else np.asarray(values)
+        if numpy_dtype(values).kind not in "biufc":
+            raise TypeError(f"cannot {verb} a belief and values of type {values.dtype}")
+        if not all_finite(values):
+            raise ValueError(f"cannot {verb} a belief and NaN or infinity")
+        shape = tuple(values.shape)
+        if len(shape) > len(self.shape) or any(
+            n not in (1, m) for n, m in zip(shape[::-1], self.shape[::-1], strict=False)
+        ):
+            raise ValueError(f"cannot {verb} an array of shape {shape} and a belief of shape {self.shape}")
+        if not shape:
+            return complex(values) if is_complex(values) else float(values)
+        return values if is_device_array(values) else on_device_of(self._mean, values)
 
     def __rmatmul__(self, W: MatrixLike) -> Normal:
         return self.transform(W)
@@ -281,45 +362,38 @@ class Normal:
                 raise _NotAnArray(NOT_AN_ARRAY)
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def __add__(self, shift: Array) -> Normal:
-        if isinstance(shift, Normal):
+    def __add__(self, other: Array) -> Normal:
+        xp = namespace(self._mean)
+        if not hasattr(other, "_is_belief"):
+            return derived.Derived(xp.asarray(self._mean + self._constant(other, "add")), self._terms)
+        if not isinstance(other, Normal):
             return NotImplemented
-        shifted = type(self).__new__(type(self))
-        vars(shifted).update(
-            vars(self), _mean=self._mean + (shift if is_device_array(self._mean) else np.asarray(shift))
-        )
-        if shifted.shape != self.shape:
-            raise ValueError(f"cannot add an array of shape {np.shape(shift)} to a belief of shape {self.shape}")
-        return shifted
+        if other.shape != self.shape:
+            if other.shape and self.shape and math.prod(other.shape) == math.prod(self.shape):
+                raise ValueError(f"cannot add beliefs of shapes {self.shape} and {other.shape}")
+            shape = np.broadcast_shapes(self.shape, other.shape)
+            first, second = (
+                one._picked(np.broadcast_to(np.arange(math.prod(one.shape)).reshape(one.shape), shape))
+                for one in (self, other)
+            )
+            return first + second
+        return derived.Derived(xp.asarray(self._mean + other._mean), merged([*self._terms, *other._terms]))
 
     __radd__ = __add__
 
-    def __sub__(self, shift: Array) -> Normal:
-        return self + (-shift if is_device_array(shift) else -np.asarray(shift))
+    def __sub__(self, other: Array) -> Normal:
+        return self + (-other if hasattr(other, "_is_belief") else self._constant(other, "subtract") * -1.0)
+
+    def __rsub__(self, other: Array) -> Normal:
+        return -self + other
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_root", "_density")}
+        _ = self._terms  # a copy must share them
+        return {name: value for name, value in vars(self).items() if name not in ("_root", "_density", "_parts")}
 
     def __repr__(self) -> str:
         tail = "" if self.dof == math.inf else f", uncertain scale ({self.dof:.2g} degrees of freedom)"
         return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}{tail}>"
-
-
-class ComplexImage(Normal):
-    """A complex map of a real belief. Its variance may sit in either part, so intervals allow all of it in both."""
-
-    def __init__(self, mean: Array, W: Operator, source: Normal) -> None:
-        self._set(mean, source._unit_cov._congruence(W), source.scale, source.dof)
-        self._W, self._source = W, source
-
-    def _half_width(self, confidence: float) -> Array:
-        return super()._half_width(confidence) * math.sqrt(2)
-
-    def logpdf(self, x: Array) -> Array:
-        raise NotImplementedError("a complex map of a real belief has no circular density")
-
-    def _deviations(self, count: int, rng: np.random.Generator) -> Array:
-        return self._W.apply(self._source._deviations(count, rng))
 
 
 def _sampled_variances(root: Operator, like: Array) -> Array:
@@ -371,3 +445,6 @@ def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = Tr
     if mapping.shape[1] != size:
         raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")
     return mapping, shape
+
+
+from . import derived  # noqa: E402 - it subclasses Normal, whose arithmetic returns it

@@ -12,6 +12,7 @@ from .._krylov.basis import Pairs
 from .._krylov.evidence import Evidence
 from .._operators import MatrixLike
 from .._preconditioners.base import Preconditioner
+from .carried import Carried
 from .pairs import conjugate_pairs
 
 SAME_MATRIX = 0.4  # as a power of eps: how far two sets of conjugate pairs of one matrix may be from symmetric
@@ -65,6 +66,7 @@ class Findings(NamedTuple):
     built: Built | None
     A_diagonal: Array = None  # the sizes of its entries, where A is explicit and real
     seen_by_M: Pairs | None = None  # what the setup of M has observed of A, made conjugate
+    carried: Carried | None = None  # where b was a belief
 
     @property
     def preconditioned(self) -> bool:

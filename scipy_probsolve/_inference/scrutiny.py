@@ -100,9 +100,16 @@ class Scout:
 
 
 def scrutinised(
-    drivers: Sequence[Driver], columns: Sequence[Evidence], lookahead: int | None, confirming: bool = False
+    drivers: Sequence[Driver],
+    columns: Sequence[Evidence],
+    lookahead: int | None,
+    confirming: bool = False,
+    is_carried: bool = False,
 ) -> list[Evidence]:
-    """Add to each column's evidence what `lookahead` asks for. With `confirming`, a claim rests on the result."""
+    """Add to each column's evidence what `lookahead` asks for. With `confirming`, a claim rests on the result.
+
+    If the error `is_carried`, a rough solve for it follows, which does the work of a look-ahead.
+    """
     columns, scouts = list(columns), {}
     try:
         for j, (driver, evidence) in enumerate(zip(drivers, columns, strict=True)):
@@ -120,7 +127,7 @@ def scrutinised(
             columns[j], spent = _with_second_opinion(driver, evidence, most, lookahead, confirming)
             if most > spent and isinstance(driver.method, ConjugateMethod) and not columns[j].is_settled:
                 fewest = most - spent if lookahead else _fewest_steps(evidence, driver.system, confirming)
-                if fewest:
+                if fewest and (lookahead or not is_carried):
                     most = fewest if _has_solved_at_once(evidence, driver.system) and not confirming else most - spent
                     scouts[j] = Scout(driver.method.fork(evidence), outcome, fewest, most)
         _run_together(list(scouts.values()))

@@ -198,7 +198,11 @@ class ShapedEstimate(ErrorEstimate):
         even = Diagonal(xp.full(x.shape, each, dtype=real, device=device(x)))
         rows, shares = [*rows, *space.null], [*shares, *[-each] * len(space.null)]
         cov = LowRankUpdate(even, xp.stack(rows).T, weights=shares) if rows else even
-        return Normal._unchecked(x if space.distributed else space.export(x), cov, self.l2, self.dof)
+        belief = Normal._unchecked(x if space.distributed else space.export(x), cov, self.l2, self.dof)
+        if isinstance(cov, LowRankUpdate):  # the constant vector comes last, and has no sign
+            count = max(len(rows) - len(space.null) - 1, 1)
+            belief._guess = [(cov.left[:, i], shares[i]) for i in range(count)]
+        return belief
 
 
 def _unit(v: Array, size: float) -> Array:

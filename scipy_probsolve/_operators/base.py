@@ -59,6 +59,14 @@ class Operator(LinearOperator):
         """Whether `inv` and `logdet` follow from the structure, at about the cost of a few products."""
         return False
 
+    def _solve_for(self, belief: Any) -> Any:
+        """Return the product with a belief, where that is a solve which can carry its uncertainty."""
+        return None
+
+    def _variances_after(self, cov: Operator) -> Array:
+        """Return the diagonal of ``self @ cov @ self.H``, if it follows from entries of `cov`."""
+        return None
+
     def _near_inverse(self) -> Operator | None:
         """Return the inverse, or that of a like operator, if the structure gives one."""
         return self.inv() if self._has_closed_forms else None
@@ -144,7 +152,7 @@ class Operator(LinearOperator):
         if np.isscalar(x) or (isinstance(x, np.ndarray) and x.ndim == 0):
             return self._scaled(np.asarray(x).item())
         if hasattr(x, "_is_belief"):
-            return x.transform(self)
+            return x.__rmatmul__(self)
         if is_operator(x):
             if self.shape[1] != x.shape[0]:
                 raise ValueError(f"cannot multiply operators of shapes {self.shape} and {x.shape}")

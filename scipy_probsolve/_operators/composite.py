@@ -1,6 +1,7 @@
 """Multiples, sums and products of operators."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,10 @@ class Scaled(Operator):
     @property
     def _has_closed_forms(self) -> bool:
         return self.operator._has_closed_forms
+
+    def _solve_for(self, belief: Any) -> Any:
+        found = self.operator._solve_for(belief)
+        return None if found is None else found * self.factor
 
     def _near_inverse(self) -> Operator | None:
         inverse = self.operator._near_inverse() if self.factor else None
@@ -171,6 +176,9 @@ class Product(Operator):
     def _adjoint(self) -> Operator:
         return Product(self.right.H, self.left.H)
 
+    def _solve_for(self, belief: Any) -> Any:
+        return belief.transform(self.right).transform(self.left) if self._is_dear else None
+
     def _squared_row_norms(self, weights: Array) -> Array:
         if isinstance(self.right, leaves.Diagonal):
             return self.left._squared_row_norms(self.right._squared_row_norms(weights))
@@ -202,6 +210,10 @@ class Congruence(Operator):
 
     def _adjoint(self) -> Operator:
         return type(self)(self.W, self.inner.H)
+
+    def diagonal(self) -> Array:
+        variances = self.W._variances_after(self.inner)
+        return super().diagonal() if variances is None else variances
 
     def root(self) -> Operator:
         if self.shape[0] ** 2 < self.inner.shape[0]:  # a few functionals of a long vector

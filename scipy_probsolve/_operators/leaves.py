@@ -196,6 +196,9 @@ class Diagonal(Stored):
 
     root = sqrt
 
+    def _variances_after(self, cov: Operator) -> Array:
+        return self._squared_row_norms(cov.diagonal())
+
     def _congruence(self, W: Operator) -> Operator:
         return composite.DiagonalCongruence(W, self)
 

@@ -22,6 +22,7 @@ LIKELY_SOLVES = 8  # that a solver which learns will go on to make
 TRUST_IN_EXACT = 3  # an exact factor cannot fail, so it is taken even where another method seems this much sooner
 ANALYSIS_SECONDS, ANALYSIS_SHARE = 1.2e-8, 0.1  # for each entry, to forecast a sparse factor; and of multigrid's time
 SMALL_ENTRIES = 300_000  # with fewer, that forecast is always worth its time
+REBUILT_GAIN = 1.3  # the forecasts are no more exact than this
 PATIENCE = 2  # times the cost of the next method: a solve that has spent so much climbs whatever it is forecast
 
 
@@ -146,10 +147,11 @@ class Ladder:
     def best(self, names: Sequence[str], digits: float) -> tuple[float, str]:
         """Return the time that the best of these would take, and its name."""
         entries, best = self.subject.system.cost.entries, (math.inf, "")
+        uses = self.solves if self.choice.is_inherited else 1  # each solve of a drifting A would forecast again
         for name in names:
             if name != "cholesky" or self.subject.storage == "dense":
                 best = min(best, (self._seconds(name, digits), name))
-            elif entries >= SMALL_ENTRIES and ANALYSIS_SECONDS * entries > ANALYSIS_SHARE * best[0]:
+            elif entries >= SMALL_ENTRIES and ANALYSIS_SECONDS * entries > ANALYSIS_SHARE * best[0] / uses:
                 break
             elif (seconds := self._seconds(name, digits)) < TRUST_IN_EXACT * best[0]:
                 best = min(seconds, best[0]), name
@@ -173,14 +175,17 @@ class Ladder:
         digits = max(math.log10(max(run.norms[-1] / run.aim, 1)) for run in runs)
         step = methods.step_seconds(subject) + (0.0 if name == "cholesky" else self._method(name).step_seconds)
         spent = step * taken * len(runs)
-        at_stake = max(
-            step * sum(needed) * self.solves + spent * (self.solves - 1), spent / (PATIENCE if digits else 1)
-        )
+        patience = PATIENCE if digits else 1  # past its aim, the residual forecasts nothing
+        at_stake = max(step * sum(needed) * self.solves + spent * (self.solves - 1), spent / patience)
         if any(steps > run.steps_allowed for steps, run in zip(needed, runs, strict=True)):
             at_stake = math.inf
         if subject.storage == "sparse" and at_stake < 2 * ANALYSIS_SECONDS * subject.system.cost.entries:
             return ""
-        seconds, best = self.best(self._stronger(), digits)
+        # Later solves will need the digits that this one has gained so far too.
+        gained = max(math.log10(max(run.norms[0] / run.norms[-1], 1)) for run in runs)
+        seconds, best = self.best(self._stronger(), digits + gained * (1 - 1 / self.solves))
+        if best == name:  # a stale M is built again only if that would clearly do better
+            seconds *= REBUILT_GAIN
         if seconds < at_stake and best == "low_rank" and not self.has_outliers():
             seconds = self.next_review = math.inf
         return best if seconds < at_stake else ""

@@ -17,6 +17,10 @@ from .solutions import SOLUTIONS, in_precision, with_solution
 
 RELATED = 0.3  # the cosine between two right-hand sides, under which one solution takes under 5% off the next residual
 HELPFUL = 0.5  # of the residual; solutions that leave more are unlikely to help next time, and keeping them costs time
+# With a changed A, so many solutions are multiplied again: they save about a digit each, or a sixth of a solve.
+MOST_REFRESHED, STEPS_PER_REFRESHED = 4, 8
+STEPS_THAT_REPAY_SOLUTIONS = 20  # cheap ones; a shorter solve starts from the last solution alone
+PRODUCTS_PER_M = 4  # that a step costs where M is not diagonal
 
 
 class Start(NamedTuple):
@@ -30,6 +34,7 @@ class Knowledge(NamedTuple):
     deflated: Pairs | None = None
     inheritance: Inheritance = Inheritance()
     products: int = 0  # that it took to check all this against the present A
+    to_refresh: int = 0  # solutions that are worth a product each, should A have changed
 
     def start(self, system: System, b: Array, b_norm: float, x0: Array) -> Start:
         """Move `x0`, which is None for zero, along the known directions."""
@@ -57,9 +62,24 @@ class Knowledge(NamedTuple):
             helped = space.norm(expected) < HELPFUL or x0 is not None
             return moved._replace(inheritance=self.inheritance._replace(solutions=solutions if helped else None))
         system.memo.forget()  # A is not what it was, perhaps so much that the move would raise the energy error
-        return (
-            moved if known[0].sign * space.dot(move, seen + first).real > 0 else given._replace(products=moved.products)
-        )
+        best = moved if known[0].sign * space.dot(move, seen + first).real > 0 else given
+        best = best._replace(products=moved.products, deflated=None)
+        return best if solutions is None or not self.to_refresh else self._refreshed(system, b, best, solutions)
+
+    def _refreshed(self, system: System, b: Array, start: Start, solutions: Pairs) -> Start:
+        """Multiply the latest solutions by this A. They then extrapolate its drift as well as that of b."""
+        space, S = system.space, solutions.rows(0, min(self.to_refresh, solutions.size)).S
+        products = start.products + S.shape[0]
+        if (pairs := subspace.refreshed(S, system)) is None:
+            return start._replace(products=products)
+        inheritance = Inheritance(pairs)
+        if pairs.size == 1 and start.measured.x is not None:  # a lone solution has nothing to add to the move so far
+            return Start(start.measured, products, None, inheritance)
+        size = start.measured.norm or 1.0
+        lengths = pairs.sign * space.gram(pairs.S, start.measured.residual * (1 / size))
+        move = space.projected(space.combine(lengths, pairs.S)) * size
+        x = move if start.measured.x is None else start.measured.x + move
+        return Start(measure(system, b, x), products + 1, None, inheritance)
 
 
 def recall(prior: Findings, system: System, b: Array, b_norm: float) -> Knowledge:
@@ -70,17 +90,32 @@ def recall(prior: Findings, system: System, b: Array, b_norm: float) -> Knowledg
     count = system.cost.vectors_to_deflate
     if system.cost.storage == "dense" and not subspace.has_outliers(last):
         count = 0
-    if not (count or _is_related(last, system, b, b_norm)) or prior.doubt():
+    is_related = _is_related(last, system, b, b_norm)
+    if not (count or is_related) or prior.doubt():
         return Knowledge()
     with np.errstate(all="ignore"):  # a prior in other units may overflow; what is not finite is dropped
-        solutions = in_precision(first.inheritance.solutions, system)
+        at_stake = _steps_at_stake(last, system)
+        solutions, is_cheap = in_precision(first.inheritance.solutions, system), system.cost.storage != "dense"
+        if solutions is not None and solutions.size == 1 and is_cheap and not count:
+            solutions = solutions if at_stake > STEPS_THAT_REPAY_SOLUTIONS else None
         for evidence in prior.columns[-SOLUTIONS:]:
             solutions = with_solution(solutions, evidence, system)
         deflated = subspace.choose(prior, system, count) if count else None
+        to_refresh = min(MOST_REFRESHED, int(at_stake / STEPS_PER_REFRESHED))
         if deflated is None or subspace.are_current(deflated, system):
-            return Knowledge(deflated, Inheritance(solutions, _error_per_residual(last, system)), deflated is not None)
-        system.memo.forget()
-        return Knowledge(subspace.refreshed(deflated, system), Inheritance(solutions), 1 + deflated.size)
+            inheritance = Inheritance(solutions, _error_per_residual(last, system))
+            return Knowledge(deflated, inheritance, deflated is not None, to_refresh)
+        system.memo.forget()  # multiplying the whole basis again might never be repaid
+        return Knowledge(None, Inheritance(solutions), 1, to_refresh) if is_related else Knowledge(products=1)
+
+
+def _steps_at_stake(evidence: Evidence, system: System) -> float:
+    """Return the steps of a solve from zero, counted in products. A good start has shortened the last."""
+    norms = evidence.outcome.norms
+    if not (0 < norms[-1] < norms[0] and norms[-1] < evidence.b_norm):
+        return STEPS_PER_REFRESHED * MOST_REFRESHED
+    steps = (len(norms) - 1) * math.log(evidence.b_norm / norms[-1]) / math.log(norms[0] / norms[-1])
+    return steps * (1 if system.has_cheap_M else PRODUCTS_PER_M)
 
 
 def _is_related(evidence: Evidence, system: System, b: Array, b_norm: float) -> bool:

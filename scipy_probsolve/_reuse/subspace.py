@@ -1,13 +1,11 @@
 """Choosing the vectors to deflate, and checking them against the present A."""
 
-import math
-
 import numpy as np
 
-from .._arrays import epsilon, namespace, stack
+from .._arrays import Array, copy_of, epsilon, stack
 from .._backends.system import System
 from .._inference.findings import Findings
-from .._inference.pairs import conjugate_pairs, row_norms
+from .._inference.pairs import row_norms
 from .._krylov.basis import Pairs
 from .._krylov.evidence import Evidence
 from .._operators import Stored
@@ -49,13 +47,18 @@ def are_current(pairs: Pairs, system: System) -> bool:
     return space.norm(system.times(s) - y) <= min(rounding, epsilon(s) ** SAME_MATRIX * space.norm(y))
 
 
-def refreshed(pairs: Pairs, system: System) -> Pairs | None:
-    """Multiply each vector by this A again."""
-    Y = system.times_rows(pairs.S)
-    if not system.space.norm(namespace(Y).reshape(Y, (-1,))) < math.inf:
+def refreshed(S: Array, system: System) -> Pairs | None:
+    """Multiply each row by this A, and make each conjugate to those before it."""
+    space, Y = system.space, copy_of(system.times_rows(S))
+    gram = space.gram(S, Y)
+    sign = -1.0 if gram[0, 0].real < 0 else 1.0
+    if not np.all(np.isfinite(gram)) or abs(gram - gram.conj().T).max() > epsilon(Y) ** ASYMMETRIC * abs(gram).max():
         return None
-    pairs, error = conjugate_pairs(pairs.S, Y, system.space)
-    return pairs if pairs.size and error < epsilon(Y) ** ASYMMETRIC else None
+    try:
+        T = np.linalg.inv(np.linalg.cholesky(sign * gram)).conj()
+    except np.linalg.LinAlgError:
+        return None
+    return Pairs(space.combine(T, S), space.combine(T, Y), sign)
 
 
 def _basis_as_it_is(prior: Findings, count: int, system: System) -> Pairs | None:

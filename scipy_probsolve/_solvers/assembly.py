@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import Array, stack
 from .._backends import choose_backend
 from .._backends.system import System
+from .._inference.carried import Incoming
 from .._inference.findings import Findings, Layout
 from .._krylov import diagnosis
 from .._krylov.basis import Basis, Pairs
@@ -30,6 +31,7 @@ from .._preconditioners.ladder import Choice, Ladder
 from .._preconditioners.subject import Subject
 from .._reuse.knowledge import Knowledge, Start, recall
 from .climbing import Climber
+from .memory import plan_memory
 from .options import Options
 from .policies import make_policy
 from .problem import Problem, check_system
@@ -53,7 +55,18 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
     starts[:1] = [start._replace(products=start.products + spent) for start in starts[:1]]
     _start_drivers(solve, problem.sides, starts, memory, [[] for _ in starts])
     _let_climb(solve, problem.ladder, memory)
+    solve.incoming = problem.incoming
     return solve
+
+
+def start_rough(solve: Solve, sides: Sequence[Array], options: Options, knowledge: Knowledge) -> Solve:
+    """Start another solve on the system that `solve` has ended with."""
+    system, space = solve.system, solve.system.space
+    sized = [(b, space.norm(b)) for b in sides]
+    rough = Solve(solve.name, system, [], options, Layout(space, True, sides[0]))
+    starts = [knowledge.start(system, b, b_norm, None) for b, b_norm in sized]
+    _start_drivers(rough, sized, starts, plan_memory(None, system, len(sides), False, sides[0]), [[] for _ in sides])
+    return rough
 
 
 def _start_drivers(
@@ -129,7 +142,7 @@ def _share_products(solve: Solve, methods: dict[Driver, ConjugateMethod], fresh:
     if len(methods) < 2:
         return
     first = next(iter(methods.values()))
-    if fresh and first.deflation is not None and system.cost.directions_to_reorthogonalise:
+    if fresh and first.deflation is not None and system.takes_block_steps(first.b):
         pairs = first.deflation.basis.pairs()
         room = fresh.reorthogonalised * (2 if fresh.pairs > fresh.reorthogonalised + 1 else 1)  # one basis serves all
         solve.sweep = Block(system, methods, Basis(pairs, min(system.space.size, pairs.size + room)))
@@ -206,6 +219,7 @@ def resume(past: Findings, A: MatrixLike, M: MatrixLike, changes: dict[str, Any]
         if built.is_inherited and not isinstance(M, Choice):  # the M that was built again may be another
             _go_on_with(solve, system, memory)
         _let_climb(solve, ladder, memory)
+    solve.incoming = past.carried and Incoming(past.carried.side_error, (), past.carried)
     return solve
 
 

@@ -1,5 +1,6 @@
 """Conjugate gradients."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from .._arrays import Array
 from .._backends.system import Memo
+from .._beliefs.normal import Normal
+from .._inference.carried import Incoming
 from .._operators import MatrixLike
 from .._preconditioners.ladder import Choice
 from .assembly import start_conjugate
@@ -42,8 +45,9 @@ def cg(
     ----------
     A : array, sparse matrix or operator, shape (N, N)
         Hermitian and definite. An operator is anything with ``shape`` and ``matvec``.
-    b : array, shape (N,), (N, 1) or (N, k)
-        The right-hand side, or k of them. It may have the shape of a PyLops operator's ``dims``.
+    b : array or Normal, shape (N,), (N, 1) or (N, k)
+        The right-hand side, or k of them. It may have the shape of a PyLops operator's ``dims``. If it is a `Normal`,
+        x solves for its mean, and ``posterior.x`` includes its uncertainty.
     x0 : array or "Mb", optional
         Where to start. The default is zero, or the estimate of `prior`.
     rtol, atol : float, optional
@@ -93,8 +97,18 @@ def cg(
     """
     reject_unknown("cg", unknown)
     keywords = partial(Options, rtol, atol, maxiter, callback, xtol, quantity, lookahead, progress)
-    problem = check_problem(A, b, x0, M, keywords, nullspace, _M_of(prior))
+    problem = _check(A, b, x0, M, keywords, nullspace, _M_of(prior), prior is not None)
     return complete(start_cg("cg", problem, memory, prior))
+
+
+def _check(A: MatrixLike, b: Array, x0: Array, *others: Any) -> Problem:
+    """b and x0 may be beliefs."""
+    x0 = x0.mean if isinstance(x0, Normal) else x0
+    if not isinstance(b, Normal):
+        return check_problem(A, b, x0, *others)
+    incoming, problem = Incoming.of(b._bounded), check_problem(A, b._mean, x0, *others)
+    problem.incoming = incoming
+    return problem
 
 
 def _M_of(prior: Posterior | None) -> object:
@@ -104,9 +118,11 @@ def _M_of(prior: Posterior | None) -> object:
 def start_cg(
     name: str, problem: Problem, memory: MemoryOption = None, prior: Posterior | None = None, learning: bool = False
 ) -> Solve:
-    space = problem.system.space
+    space, system = problem.system.space, problem.system
+    if problem.sides and (learning or prior is not None or len(problem.sides) > 1):
+        system.time_a_product(problem.sides[0][0], getattr(prior, "_product_seconds", math.inf))
     with space.together():
-        plan = plan_memory(memory, problem.system, len(problem.sides), learning or prior is not None)
+        plan = plan_memory(memory, system, len(problem.sides), learning or prior is not None, problem.like)
         if not (prior is None or isinstance(prior, Posterior)):
             raise TypeError(f"the prior of cg must be a Posterior, not {type(prior).__name__}")
     space.require_same({"memory": plan, "the type of prior": type(prior).__name__})
@@ -133,7 +149,7 @@ class RepeatedSolver:
 
     def start(self, b: Array, latest: Posterior | None = None, learning: bool = False) -> Solve:
         earlier = _M_of(latest or self.prior)
-        problem = check_problem(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace, earlier, learning)
+        problem = _check(self.A, b, self.x0, self.M, lambda: self.options, self.nullspace, earlier, learning)
         if problem.ladder and isinstance(earlier, Choice) and problem.ladder.choice.fingerprint != earlier.fingerprint:
             self.memos = {}  # A may have changed, and a converted copy would not fit the new M
         problem.system.memo = self.memos.setdefault(problem.system.dtype, problem.system.memo)

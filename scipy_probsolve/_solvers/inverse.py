@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, floating, namespace
+from .._beliefs.normal import Normal
 from .._operators import MatrixLike, Operator, Sparse, as_operator
 from .._operators.inverse import Inverse
 from .cg import RepeatedSolver, cg
@@ -58,7 +59,10 @@ class InverseOperator(Inverse):
         self._cg = RepeatedSolver(A, **options) if solver is cg else None
 
     def solve(self, b: Array) -> Array:
-        """Return the solution for `b`, in any form that the solver takes."""
+        """Return the solution for `b`, in any form that the solver takes. For a belief, it is a belief."""
+        return self._solve_for(b) if isinstance(b, Normal) else self._solved(b)[0]
+
+    def _solved(self, b: Array) -> tuple[Array, Posterior]:
         if self._cg is not None:
             # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
             x, info, posterior = self._cg.solve_again(b, self.posterior)
@@ -67,9 +71,14 @@ class InverseOperator(Inverse):
         self.posterior = posterior
         if info:
             raise np.linalg.LinAlgError(f"the solve behind this product failed: it {posterior.message}")
-        return x
+        return x, posterior
 
     _apply_vector = solve
+
+    def _solve_for(self, belief: Any) -> Any:
+        if self._cg is None:
+            raise TypeError("only cg takes a belief as its right-hand side")
+        return self._solved(belief)[1].x
 
     def apply(self, X: Array) -> Array:
         if X.shape[1] == 1:

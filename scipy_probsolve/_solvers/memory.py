@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from .._arrays import DENSE_LIMIT_BYTES
+from .._arrays import DENSE_LIMIT_BYTES, Array
 from .._backends.system import System
 from .._krylov.checkpoints import ALL, FEW, Memory
 from .options import count
@@ -14,9 +14,11 @@ WHOLE_STEPS_PER_UNKNOWN = 4  # of a small dense A, in all columns together: unde
 FEWEST_TO_LEARN_FROM, MOST_TO_LEARN_FROM = 8, 48  # sums of steps; more find no further eigenvector in one solve
 
 
-def plan_memory(memory: MemoryOption, system: System, columns: int, learning: bool) -> Memory:
+def plan_memory(memory: MemoryOption, system: System, columns: int, learning: bool, like: Array) -> Memory:
     cost, few = system.cost, FEW if columns == 1 else FEWER
     directions = cost.directions_to_reorthogonalise
+    if memory is None and columns > 1 and system.takes_block_steps(like):
+        directions = cost.directions_to_share
     if isinstance(memory, str):
         if memory != "all":
             raise ValueError(f"memory must be an integer, 'all' or None, not {memory!r}")

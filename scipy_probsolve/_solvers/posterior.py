@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _storage
-from .._arrays import Array, copy_of, is_complex
+from .._arrays import Array, copy_of, is_complex, namespace
 from .._beliefs import tails
+from .._beliefs.derived import Derived
 from .._beliefs.joined import Columns, Distributed
 from .._beliefs.matrix_normal import MatrixNormal
 from .._beliefs.normal import Normal
+from .._beliefs.sources import with_blur
 from .._inference import matrices, spectrum
 from .._inference.bound import energy_bound
 from .._inference.estimate import ErrorEstimate
@@ -26,6 +28,7 @@ from .._operators import MatrixLike, as_operator
 from .._preconditioners.base import Preconditioner
 from .._preconditioners.ladder import Choice
 from . import assembly
+from .chain import carry
 from .solve import Solve
 from .watching import watching
 
@@ -47,6 +50,7 @@ class Posterior:
     """
 
     __module__ = "scipy_probsolve"
+    _product_seconds = math.inf  # of an operator, if the solve has timed it; the next solve need not
 
     def __init__(self, findings: Findings, sources: tuple[MatrixLike, MatrixLike], was_stored: bool = False) -> None:
         self._findings, self._sources, self._was_stored = findings, sources, was_stored
@@ -146,7 +150,10 @@ class Posterior:
 
     @cached_property
     def x(self) -> Normal:
-        """The belief over the solution. Its mean is the returned x."""
+        """The belief over the solution. Its mean is the returned x. It includes any uncertainty in b."""
+        if (carried := self._findings.carried) is not None:
+            mean = self._layout.export([evidence.x for evidence in self._columns])
+            return Derived(mean, with_blur([carried.error, *carried.noise]))
         layout, beliefs = self._layout, [estimate.belief() for estimate in self._estimates]
         if layout.many:
             return Columns(layout.export([evidence.x for evidence in self._columns]), beliefs)
@@ -217,11 +224,20 @@ class Posterior:
         Returns
         -------
         float
-            The median of the belief over that size. It is infinite if the solve has seen nothing of A.
+            The median of the belief over that size. It is infinite if the solve has seen nothing of A. Where b was a
+            belief, its uncertainty is included.
         """
         if norm not in ("l2", "energy"):
             raise ValueError(f"norm must be 'l2' or 'energy', not {norm!r}")
-        return self._each([getattr(estimate, norm) for estimate in self._estimates])
+        return self._each(self._errors(norm))
+
+    def _errors(self, norm: str) -> list[float]:
+        if (carried := self._findings.carried) is None:
+            return [getattr(estimate, norm) for estimate in self._estimates]
+        if norm == "energy":
+            return np.hypot(carried.error_energy, carried.noise_energy).tolist()
+        std = namespace(self._columns[0].x).reshape(self.x.std, (-1, len(self._columns)))
+        return [self._layout.space.norm(copy_of(std[:, j])) for j in range(len(self._columns))]
 
     def error_history(self, confidence: float = 0.95) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the energy error at the start and after each step, as it looks with hindsight.
@@ -348,7 +364,8 @@ class Posterior:
         residual = max((one.outcome.last_norm / one.b_norm for one in self._columns if one.b_norm), default=0.0)
         if self.doubt:
             return f"relative residual {residual:.1e}, no error estimate"
-        errors = [one.l2 / one.x_norm if one.x_norm else math.inf for one in self._estimates if one.l2]
+        pairs = zip(self._errors("l2"), self._estimates, strict=True)
+        errors = [l2 / one.x_norm if one.x_norm else math.inf for l2, one in pairs if l2]
         return f"relative residual {residual:.1e}, estimated relative error {max(errors, default=0.0):.1e}"
 
     def __repr__(self) -> str:
@@ -380,7 +397,10 @@ def iterate(solve: Solve) -> None:
 
 def result(solve: Solve) -> Result:
     findings = solve.conclude()
+    if solve.incoming is not None:
+        findings = carry(solve, findings, solve.incoming)
     posterior, solutions = Posterior(findings, solve.system.sources), [evidence.x for evidence in findings.columns]
+    posterior._product_seconds = solve.system.cost.seconds
     return solve.layout.export(solutions if solve.layout.many else [copy_of(solutions[0])]), posterior.info, posterior
 
 

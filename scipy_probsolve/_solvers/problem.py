@@ -25,6 +25,7 @@ from .._arrays import (
 from .._backends.dense_matrix import DenseMatrix, DenseSpace, prepared
 from .._backends.space import Space
 from .._backends.system import System
+from .._inference.carried import Incoming
 from .._operators import MatrixLike, Opaque, Operator, Stored, as_operator
 from .._operators.base import is_operator
 from .._preconditioners import methods
@@ -46,6 +47,7 @@ class Problem:
     many: bool  # whether b is a matrix of right-hand sides
     like: Array  # any array in b's library and on its device
     ladder: Ladder | None = None  # where the solver chooses M
+    incoming: Incoming | None = None  # where b is a belief
 
 
 def check_problem(
@@ -130,6 +132,8 @@ def check_system(A: MatrixLike, M: MatrixLike, space: Space, like: Array) -> Sys
 
 def _array(values: Array, name: str) -> Array:
     if type(values) is not np.ndarray:
+        if hasattr(values, "_is_belief"):
+            raise TypeError(f"{name} is a belief, which only cg takes; give its mean")
         if getattr(values, "requires_grad", False):
             raise TypeError(f"{name} requires a gradient, which the solvers cannot give; detach it")
         if is_device_array(values):

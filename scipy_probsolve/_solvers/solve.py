@@ -9,6 +9,7 @@ import numpy as np
 
 from .._arrays import Array, copy_of
 from .._backends.system import System
+from .._inference.carried import Incoming
 from .._inference.error_rule import ErrorRule
 from .._inference.findings import Built, Findings, Layout
 from .._inference.scrutiny import scrutinised
@@ -47,6 +48,7 @@ class Solve:
     def __init__(self, name: str, system: System, drivers: Sequence[Driver], options: Options, layout: Layout) -> None:
         self.name, self.system, self.drivers, self.options, self.layout = name, system, drivers, options, layout
         self.sweep: Sweep = one_by_one
+        self.incoming: Incoming | None = None  # where b is a belief
         self.review: Callable[[Solve], None] | None = None  # after each step; it may replace the system and the drivers
 
     def running(self) -> list[Driver]:
@@ -122,7 +124,9 @@ class Solve:
         for warning in {driver.warning for driver in self.drivers if driver.warning}:
             warnings.warn(f"{self.name} {warning}", ConvergenceWarning, stacklevel=callers_level())
         columns = [driver.freeze(copy=False) for driver in self.drivers]
-        return self._findings(scrutinised(self.drivers, columns, self.options.lookahead))
+        return self._findings(
+            scrutinised(self.drivers, columns, self.options.lookahead, is_carried=bool(self.incoming))
+        )
 
     def _findings(self, columns: Sequence[Evidence]) -> Findings:
         system = self.system

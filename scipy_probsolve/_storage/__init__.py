@@ -40,7 +40,7 @@ def _from_format_2(tree: Json) -> Json:
         {kind: {**entries, "cosines": []} if kind == "projection" else entries for kind, entries in column.items()}
         for column in tree["columns"]
     ]
-    return {**tree, "columns": columns, "A_diagonal": None, "seen_by_M": None}
+    return {**tree, "columns": columns, "A_diagonal": None, "seen_by_M": None, "carried": None}
 
 
 @contextlib.contextmanager

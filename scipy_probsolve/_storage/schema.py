@@ -9,6 +9,8 @@ import numpy as np
 from .._arrays import all_finite
 from .._backends.space import Space
 from .._backends.system import Metric
+from .._beliefs.sources import Past, Source, Term
+from .._inference.carried import Carried
 from .._inference.findings import Built, Findings, Layout, Settings
 from .._krylov.basis import Pairs
 from .._krylov.checkpoints import History, Memory, Segment
@@ -194,9 +196,47 @@ SETTINGS = Record(
 )
 
 
+def _term(token: str, seed: int, dof: float, is_complex: bool, columns: np.ndarray, blur: float, solves: int) -> Term:
+    require(dof > 0 and all_finite(columns), "the carried uncertainty is not finite")
+    return Term.of_columns(Source.known_as(token, seed, dof, is_complex), columns, Past(blur, solves))
+
+
+TERM = Through(
+    lambda term: SimpleNamespace(**vars(term.source), columns=term.columns, **term.past._asdict()),
+    Record(
+        _term,
+        token=TEXT,
+        seed=COUNT,
+        dof=SIZE,
+        is_complex=FLAG,
+        columns=Tensor("n", "k", free=True),
+        blur=FINITE_SIZE,
+        solves=COUNT,
+    ),
+)
+CARRIED = Record(
+    Carried,
+    error=TERM,
+    error_energy=Several(SIZE),
+    noise=Several(TERM),
+    noise_energy=Several(SIZE),
+    side_error=Maybe(TERM),
+)
+
+
+def _fits(carried: Carried, count: int, size: int) -> bool:
+    errors = [term for term in (carried.error, carried.side_error) if term is not None]
+    return (
+        len(carried.error_energy) == len(carried.noise_energy) == count
+        and all(term.columns.shape == (count * size, 1) for term in errors)
+        and all(len(term.columns) == count * size for term in carried.noise)
+    )
+
+
 def _findings(columns: tuple[Evidence, ...], layout: tuple[Space, bool], **others: Json) -> Findings:
     (space, many), like = layout, columns[0].b if columns else np.empty(0)
     require((many or len(columns) == 1) and len(set(map(type, columns))) <= 1, "the columns are not those of one solve")
+    require(not others["carried"] or _fits(others["carried"], len(columns), space.size), "what is carried does not fit")
     return Findings(columns=columns, layout=Layout(space, many, like), **others)
 
 
@@ -215,6 +255,7 @@ FINDINGS = Record(
     built=Maybe(Record(Built, request=METHOD, method=METHOD, description=TEXT, is_inherited=FLAG)),
     A_diagonal=Maybe(VECTOR),
     seen_by_M=Maybe(PAIRS),
+    carried=Maybe(CARRIED),
 )
 
 
