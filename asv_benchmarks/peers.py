@@ -24,6 +24,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 
 import scipy_probsolve as ps
+from scipy_probsolve._backends.compiled.team import thread_limit
 
 from .benchmarks import systems
 
@@ -96,7 +97,7 @@ def elsewhere(environment, script, A, b, *arguments, on_ranks=True):
         np.save(f"{folder}/b.npy", b)
         command, settings = [environment / "bin/python", Path(__file__).with_name(script), folder], os.environ
         if on_ranks:
-            command = [environment / "bin/mpiexec", "-n", str(len(os.sched_getaffinity(0))), *command]
+            command = [environment / "bin/mpiexec", "-n", str(thread_limit()), *command]
             settings = {**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         seconds = subprocess.check_output([*command, *map(str, arguments)], env=settings)
         return float(seconds.split()[-1]), np.load(f"{folder}/x.npy")

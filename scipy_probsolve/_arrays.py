@@ -8,7 +8,15 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_array_api_obj, is_torch_array
+from array_api_compat import (
+    array_namespace,
+    device,
+    is_array_api_obj,
+    is_dask_array,
+    is_jax_array,
+    is_pydata_sparse_array,
+    is_torch_array,
+)
 
 Array: TypeAlias = Any  # of any library; they share no type
 Seed: TypeAlias = np.random.Generator | int | None
@@ -24,8 +32,15 @@ def namespace(x: Array) -> ModuleType:
 
 
 def is_device_array(x: object) -> bool:
-    """Tell whether `x` is an array of a library other than NumPy."""
-    return not isinstance(x, HOST_ARRAYS) and is_array_api_obj(x)
+    """Tell whether `x` is an array that stays in its own library. Those that cannot change in place become NumPy's."""
+    if isinstance(x, HOST_ARRAYS) or not is_array_api_obj(x):
+        return False
+    return not (is_jax_array(x) or is_pydata_sparse_array(x) or is_dask_array(x))
+
+
+def refuse_gradient(x: object, name: str) -> None:
+    if getattr(x, "requires_grad", False):
+        raise TypeError(f"{name} requires a gradient, which the solvers cannot give; detach it")
 
 
 def numpy_dtype(x: Array) -> np.dtype:

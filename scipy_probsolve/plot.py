@@ -78,9 +78,11 @@ def solution(belief: Normal | Posterior, truth: Array = None, *, confidence: flo
     Parameters
     ----------
     belief : Normal or Posterior
-        Over a vector or an image. Of a complex one, the real part is drawn.
+        Over a vector, an image or a volume, which shows the middle slice of its first axis. Of a complex one,
+        the real part is drawn.
     truth : array, optional
-        The exact vector, to draw with it. For an image, its error is a third panel.
+        The exact vector, to draw with it. For an image, its error is a third panel, on the same colour scale as the
+        standard deviation.
     confidence : float, optional
         The probability in the interval.
     ax : axes, optional
@@ -97,14 +99,18 @@ def solution(belief: Normal | Posterior, truth: Array = None, *, confidence: flo
     2
     """
     belief = belief.x if isinstance(belief, Posterior) else belief
-    if len(belief.shape) not in (1, 2):
-        raise ValueError(f"only a vector or an image can be drawn, not shape {belief.shape}")
-    if len(belief.shape) == 2:
+    if len(belief.shape) not in (1, 2, 3):
+        raise ValueError(f"only a vector, an image or a volume can be drawn, not shape {belief.shape}")
+    if len(belief.shape) > 1:
         ax = _axes(ax, panels := 2 + (truth is not None), (4.2 * panels, 3.6))
-        _image(ax[0], belief.mean.real, "mean", cmap="gray")
-        _image(ax[1], belief.std, "standard deviation", cmap="magma", vmin=0)
+        mean, errors = belief.mean, {"standard deviation": belief.std}
         if truth is not None:
-            _image(ax[2], abs(belief.mean - np.reshape(truth, belief.shape)), "true error", cmap="magma", vmin=0)
+            errors["true error"] = abs(mean - np.reshape(truth, belief.shape))
+        plane, where = (len(mean) // 2, f" in slice {len(mean) // 2}") if mean.ndim == 3 else (..., "")
+        _image(ax[0], mean[plane].real, f"mean{where}", cmap="gray")
+        top = max(error[plane].max() for error in errors.values())
+        for panel, (title, error) in zip(ax[1:], errors.items(), strict=False):
+            _image(panel, error[plane], title, cmap="magma", vmin=0, vmax=top)
         return ax
     ax, (low, high) = _axes(ax, 1, (6, 4)), belief.interval(confidence)
     ax.plot(belief.mean.real, color="C0", label="mean")

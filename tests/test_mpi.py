@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="PyPI has no MPI for Windows")
+
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_on_ranks(ranks):

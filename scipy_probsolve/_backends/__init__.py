@@ -24,7 +24,7 @@ _uncompiled_work = 0.0  # that this process has done so far
 def choose_backend(system: System, like: Array, step_limit: float, columns: int = 1) -> Callable[[], Backend]:
     """Return a maker of backends, one for each right-hand side of a solve."""
     if isinstance(system.A, NormalEquations):
-        return partial(DataSpaceBackend, system)
+        return partial(next, (DataSpaceBackend(system, column) for column in range(columns)))
     if not system.on_host:
         if is_cupy_array(like):
             from .cuda import CudaBackend

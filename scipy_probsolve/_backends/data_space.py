@@ -10,12 +10,15 @@ from .system import System
 
 
 class DataSpaceBackend(Backend):
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System, column: int) -> None:
         super().__init__(system)
         assert isinstance(system.A, NormalEquations)
-        self.equations = system.A
+        self.equations, self.column = system.A.of_column(column), column
         self.misfits: list[Array] = []  # weighted, and over the run's unit; None for zero
         self.images: list[Array] = []  # of the direction, weighted
+
+    def sibling(self) -> Backend:
+        return DataSpaceBackend(self.system, self.column)
 
     def anchor(self, x: Array, unit: float) -> None:
         """Take the misfits from x."""

@@ -79,6 +79,7 @@ class Normal:
     """
 
     __array_ufunc__ = None  # makes ``array @ belief`` and ``array + belief`` come here
+    __pandas_priority__ = 5000  # above that of a table, which then yields too
     _is_belief = True  # does the same for our operators
     _guess: Sequence[tuple[Array, float]] = ()  # if it is a solver's: vectors and weights that point as its error does
 

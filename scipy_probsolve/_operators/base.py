@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
@@ -107,20 +108,23 @@ class Operator(LinearOperator):
         return x.astype(float) if x.dtype.kind in "biu" else x  # a product of integers may overflow
 
     def matvec(self, x: Array) -> Array:
-        """Multiply a vector."""
+        """Multiply a vector, or each of a batch of them along the last axis."""
         x = self._operand(x)
         if x.shape == (self.shape[1],):
             return self._apply_vector(x)
         if x.shape == (self.shape[1], 1):
             return self.apply(x)
+        if x.ndim > 1 and x.shape[-1] == self.shape[1]:
+            xp, count = namespace(x), math.prod(x.shape[:-1])
+            return xp.reshape(self.apply(xp.reshape(x, (count, self.shape[1])).T).T, (*x.shape[:-1], self.shape[0]))
         raise ValueError(f"dimension mismatch: an operator of shape {self.shape} times shape {tuple(x.shape)}")
 
     def matmat(self, X: Array) -> Array:
-        """Multiply a matrix."""
+        """Multiply a matrix, or each of a batch of them in the last two axes."""
         X = self._operand(X)
-        if X.ndim != 2 or X.shape[0] != self.shape[1]:
+        if X.ndim < 2 or X.shape[-2] != self.shape[1]:
             raise ValueError(f"dimension mismatch: an operator of shape {self.shape} times shape {tuple(X.shape)}")
-        return self.apply(X)
+        return self.apply(X) if X.ndim == 2 else self.matvec(X.mT).mT
 
     def rmatvec(self, x: Array) -> Array:
         """Multiply a vector by the adjoint."""
@@ -174,7 +178,7 @@ class Operator(LinearOperator):
         if is_operator(x):
             return wrapping.as_operator(x).dot(self)
         x = self._operand(x)
-        return self.T.matvec(x) if x.ndim == 1 else self.T.matmat(x.T).T
+        return self.T.matmat(x.T).T if x.ndim == 2 else self.T.matvec(x)
 
     def __truediv__(self, x: complex) -> Operator:
         return self.dot(1 / x)

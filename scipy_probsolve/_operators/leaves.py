@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ from .._arrays import (
 )
 from . import composite, dense
 from .base import MatrixLike, Operator
+
+LIBRARIES = {"scipy_probsolve", "numpy", "scipy", "pylops", "cupy", "cupyx"}
 
 
 class Stored(Operator):
@@ -235,14 +238,15 @@ class Opaque(Operator):
         """Tell a real ``matmat`` from the loop over ``matvec`` that SciPy and PyLops supply in its place.
 
         That loop is slow, fails on a matvec for 1-D vectors only, and repeats one column from a reused buffer.
-        Given no column, it has nothing to stack and raises.
+        Given no column, it has nothing to stack, and raises without ever leaving those libraries.
         """
         if self._has_matmat is None:
             try:
                 self.matrix_product(on_device_of(like, np.empty((self.shape[1], 0), floating(numpy_dtype(like)))))
                 self._has_matmat = True
             except Exception as error:
-                self._has_matmat = "at least one array" not in str(error)
+                modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)}
+                self._has_matmat = any(name.partition(".")[0] not in LIBRARIES for name in modules)
         return self._has_matmat
 
     def apply(self, X: Array) -> Array:

@@ -1,11 +1,12 @@
 """A least-squares problem, as the matrix of its normal equations."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, cast, floating
+from .._arrays import Array, cast, copy_of, floating, namespace
 from .base import Operator
 from .leaves import Stored
 
@@ -37,6 +38,22 @@ class NormalEquations(Operator):
         super().__init__(floating(*dtypes), (terms[0].F.shape[1],) * 2, terms[0].F._like)
         self.terms, self.dims = terms, dims
         self.squared_column_norms: Array = None  # the diagonal, once it has proved uneven
+
+    def of_column(self, j: int) -> "NormalEquations":
+        """Return the problem for one of several sets of data."""
+        first = self.terms[0]
+        if first.data.ndim == 1:
+            return self
+        one = copy.copy(self)
+        one.terms = [first._replace(data=copy_of(first.data[:, j])), *self.terms[1:]]
+        return one
+
+    def right_hand_side(self) -> Array:
+        """In the shape of x."""
+        data, xp = self.terms[0].data, namespace(self.terms[0].data)
+        problems = [self.of_column(j) for j in range(data.shape[1] if data.ndim == 2 else 1)]
+        sides = [one.pulled_back(one.misfits(None)) for one in problems]
+        return xp.stack(sides, axis=1) if data.ndim == 2 else xp.reshape(sides[0], self.dims)
 
     def pulled_back(self, misfits: Sequence[Array]) -> Array:
         """Return the sum of each term's adjoint times its weighted misfit, of which None counts as zero."""

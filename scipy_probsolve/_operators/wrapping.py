@@ -2,11 +2,13 @@
 
 import numpy as np
 import scipy.sparse as sp
+from array_api_compat import is_pydata_sparse_array
 
 from .._arrays import (
     is_dense,
     is_device_array,
     numeric,
+    refuse_gradient,
 )
 from .base import MatrixLike, Operator, is_operator
 from .leaves import Explicit, Opaque
@@ -35,6 +37,9 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
     """
     if isinstance(matrix, Operator):
         return matrix
+    refuse_gradient(matrix, name)
+    if is_pydata_sparse_array(matrix) and matrix.ndim == 2:
+        matrix = matrix.to_scipy_sparse()
     if sp.issparse(matrix) and len(matrix.shape) == 2:
         return Sparse(matrix)
     if is_operator(matrix):

@@ -1,5 +1,6 @@
 """Putting a solve together, from a checked problem or from the findings of one that has ended."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -25,6 +26,7 @@ from .._krylov.method import Method, measure_start
 from .._krylov.subspace import ProjectionMethod, SolutionEvidence, SolutionMethod, SubspaceEvidence
 from .._krylov.sweeps import SharedProduct, one_by_one
 from .._operators import MatrixLike, Operator
+from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
 from .._preconditioners.cholesky import Cholesky
 from .._preconditioners.ladder import Choice, Ladder
@@ -62,6 +64,9 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
 def start_rough(solve: Solve, sides: Sequence[Array], options: Options, knowledge: Knowledge) -> Solve:
     """Start another solve on the system that `solve` has ended with."""
     system, space = solve.system, solve.system.space
+    if isinstance(system.A, NormalEquations):  # these sides have no data, so it serves as any operator
+        system = copy.copy(system)
+        system.A = Scaled(system.A, 1.0)
     sized = [(b, space.norm(b)) for b in sides]
     rough = Solve(solve.name, system, [], options, Layout(space, True, sides[0]))
     starts = [knowledge.start(system, b, b_norm, None) for b, b_norm in sized]

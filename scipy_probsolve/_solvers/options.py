@@ -92,3 +92,8 @@ def reject_unknown(solver: str, unknown: dict[str, object]) -> None:
         raise TypeError(f"{solver}() has no argument 'tol'; use 'rtol', as in SciPy")
     for name in unknown:
         raise TypeError(f"{solver}() got an unexpected keyword argument {name!r}")
+
+
+def with_pylops_tol(tol: float | None, options: dict[str, Any]) -> dict[str, Any]:
+    """PyLops' `tol` bounds the square of the residual's norm."""
+    return options if tol is None else {"rtol": 0.0, **options, "atol": math.sqrt(tolerance(tol, "tol"))}

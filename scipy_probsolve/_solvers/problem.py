@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.sparse as sp
+from array_api_compat import is_pydata_sparse_array
 
 from .._arrays import (
     Array,
@@ -20,6 +21,7 @@ from .._arrays import (
     numeric,
     numpy_dtype,
     on_device_of,
+    refuse_gradient,
     zeros_like,
 )
 from .._backends.dense_matrix import DenseMatrix, DenseSpace, prepared
@@ -82,7 +84,7 @@ def check_problem(
         many = False
     else:
         options = _options(keywords, x0)
-        b, guess = _array(b, "b"), None if guess is None else _array(guess, "x0")
+        b, guess = checked_array(b, "b"), None if guess is None else checked_array(guess, "x0")
         operators = _operators(A, M, None, b)
         space, many = _space(operators[0].shape[0], getattr(A, "dims", None), tuple(b.shape))
         if guess is not None and (is_device_array(b) or is_device_array(guess)) and type(guess) is not type(b):
@@ -130,14 +132,14 @@ def check_system(A: MatrixLike, M: MatrixLike, space: Space, like: Array) -> Sys
     return _system(operators, (A, M), space, numpy_dtype(like), like)
 
 
-def _array(values: Array, name: str) -> Array:
+def checked_array(values: Array, name: str) -> Array:
     if type(values) is not np.ndarray:
         if hasattr(values, "_is_belief"):
             raise TypeError(f"{name} is a belief, which only cg takes; give its mean")
-        if getattr(values, "requires_grad", False):
-            raise TypeError(f"{name} requires a gradient, which the solvers cannot give; detach it")
+        refuse_gradient(values, name)
         if is_device_array(values):
             return values
+        values = values.todense() if is_pydata_sparse_array(values) else values
         values = np.asarray(values.toarray() if sp.issparse(values) else values)
     if values.dtype.kind not in "biufc" and (values := numeric(values)).dtype.kind not in "fc":
         raise TypeError(f"{name} must be an array of numbers, but its dtype is {values.dtype}")

@@ -207,3 +207,15 @@ def test_pylops_mpis_own_operators():
     x, info, _ = ps.cg(A, pylops_mpi.DistributedArray.to_dist(noise(n)), rtol=1e-10)
     assert info == 0
     assert_allclose(whole(x), exact(D.T @ D + np.kron(np.eye(COMM.size), spd(12)), noise(n)), atol=1e-8)
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_least_squares(stacked):
+    blocks, data = [noise((9, 5), rank) for rank in range(COMM.size)], noise(9 * COMM.size)
+    Op = (pylops_mpi.MPIVStack if stacked else pylops_mpi.MPIBlockDiag)([pylops.MatrixMult(blocks[COMM.rank])])
+    y = pylops_mpi.DistributedArray.to_dist(data)
+    x, info, posterior = ps.least_squares(Op, y, [Op], epsRs=[0.5], epsI=0.3, rtol=1e-11)
+    F = np.vstack(blocks) if stacked else sp.block_diag(blocks).toarray()
+    assert info == 0
+    assert_allclose(x.asarray(), np.linalg.solve(1.25 * F.T @ F + 0.09 * np.eye(F.shape[1]), F.T @ data))
+    assert posterior.error() < 1e-8
