@@ -48,4 +48,21 @@ def drifting(solve, m, steps):
     return u
 
 
-SCHEMES = {scheme.__name__: scheme for scheme in (heat, crank_nicolson, wave, drifting)}
+def increments(solve, m, steps):
+    """Implicit Euler, in which the state itself never passes through a solve."""
+    K, u = 5 * laplacian(m, m), np.ones(m * m)
+    A = sp.csr_array(sp.eye_array(m * m) + K)
+    for step in range(steps):
+        u = u + solve(A, np.cos(step / 30) * bump(m) - K @ u, None)
+    return u
+
+
+def accumulated(solve, m, steps):
+    """Similar solves of plain arrays, whose errors add up."""
+    A, total = sp.csr_array(sp.eye_array(m * m) + 5 * laplacian(m, m)), 0.0
+    for step in range(steps):
+        total = total + solve(A, bump(m) + step / steps, None)
+    return total
+
+
+SCHEMES = {scheme.__name__: scheme for scheme in (heat, crank_nicolson, wave, drifting, increments, accumulated)}

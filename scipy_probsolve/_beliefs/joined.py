@@ -97,7 +97,9 @@ class Columns(Normal):
         blocks = [Scaled(column._unit_cov, share * share) for column, share in zip(columns, shares, strict=True)]
         cov = Interleaved(blocks, self.shape[0], numpy_dtype(self._mean))
         is_solved = bool(columns) and all(column._guess for column in columns)
-        source = Source(cov, scale, float(self.dof.min(initial=math.inf)), "solver" if is_solved else "noise")
+        source = Source(
+            cov, scale, float(self.dof[self.scale > 0].min(initial=math.inf)), "solver" if is_solved else "noise"
+        )
         if is_solved:
             xp = namespace(self._mean)
             guesses = [unit_guess(column._guess) * share for column, share in zip(columns, shares, strict=True)]

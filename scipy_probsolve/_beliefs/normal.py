@@ -38,7 +38,10 @@ from .maps import EachColumn, Selection
 from .sources import Source, Term, bounded, merged
 
 SAMPLED_BLOCKS, SAMPLES_IN_A_BLOCK = 32, 16  # 512 samples give a standard deviation to 3%
-NOT_AN_ARRAY = "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean"
+NOT_AN_ARRAY = (
+    "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean; "
+    "for another shape, index it with an array of that shape"
+)
 
 
 class _NotAnArray(TypeError, AttributeError):
@@ -56,7 +59,8 @@ class Normal:
     mean : array
         The mean, of any shape. It is copied.
     cov : array, sparse matrix or operator
-        The covariance of the flattened vector. A scalar or a 1-D array gives independent variances.
+        The covariance of the flattened vector. A scalar, a 1-D array or an array of the mean's shape gives
+        independent variances.
     scale : float, optional
         The belief's covariance is ``scale**2 * cov``. Held apart, it keeps `std` finite where `var` overflows.
     dof : float, optional
@@ -90,6 +94,8 @@ class Normal:
             raise ValueError("mean contains NaN or infinity")
         if not (scale >= 0 and dof > 0):
             raise ValueError(f"scale must not be negative and dof must be positive, but they are {scale} and {dof}")
+        if isinstance(cov, np.ndarray) and cov.shape == tuple(mean.shape):
+            cov = cov.ravel()
         self._set(mean, checked_covariance(cov, math.prod(mean.shape), mean), scale, dof)
 
     def _set(self, mean: Array, unit_cov: Operator, scale: float, dof: float) -> None:
@@ -290,7 +296,7 @@ class Normal:
         return bounded(self._terms)
 
     def _mapped(self, mean: Array, W: Operator) -> Normal:
-        return derived.Derived(mean, merged(term.mapped(W) for term in self._terms))
+        return derived.Derived(mean, merged([term.mapped(W) for term in self._terms], W.shape[0]))
 
     def __matmul__(self, W: MatrixLike) -> Normal:
         if hasattr(W, "_is_belief"):
@@ -312,9 +318,20 @@ class Normal:
         xp, selection = namespace(self._mean), Selection(index.ravel(), math.prod(self.shape), self._mean)
         return self._mapped(xp.reshape(selection._apply_vector(xp.reshape(self._mean, (-1,))), index.shape), selection)
 
+    def _spread_to(self, shape: tuple[int, ...]) -> Normal:
+        if shape == self.shape:
+            return self
+        return self._picked(np.broadcast_to(np.arange(math.prod(self.shape)).reshape(self.shape), shape))
+
+    def sum(self) -> Normal:
+        """Return the belief over the sum of all entries."""
+        return self.transform(np.ones(math.prod(self.shape), np.finfo(numpy_dtype(self._mean)).dtype))
+
     def __mul__(self, factor: Array) -> Normal:
         if hasattr(factor, "_is_belief") or is_operator(factor) or sp.issparse(factor):
             return NotImplemented
+        if not self.shape and np.ndim(factor):  # an uncertain amplitude of a known pattern
+            return self._spread_to(tuple(np.shape(factor))) * factor
         factor, xp = self._constant(factor, "multiply"), namespace(self._mean)
         if isinstance(factor, complex | float):
             terms = [term._replace(factor=term.factor * factor) for term in self._terms]
@@ -373,12 +390,10 @@ class Normal:
             if other.shape and self.shape and math.prod(other.shape) == math.prod(self.shape):
                 raise ValueError(f"cannot add beliefs of shapes {self.shape} and {other.shape}")
             shape = np.broadcast_shapes(self.shape, other.shape)
-            first, second = (
-                one._picked(np.broadcast_to(np.arange(math.prod(one.shape)).reshape(one.shape), shape))
-                for one in (self, other)
-            )
-            return first + second
-        return derived.Derived(xp.asarray(self._mean + other._mean), merged([*self._terms, *other._terms]))
+            return self._spread_to(shape) + other._spread_to(shape)
+        return derived.Derived(
+            xp.asarray(self._mean + other._mean), merged([*self._terms, *other._terms], math.prod(self.shape))
+        )
 
     __radd__ = __add__
 

@@ -26,6 +26,7 @@ from .._operators.composite import Product, Scaled, Sum
 from . import tails
 
 MEMBERS = 64  # samples give a standard deviation to 9%, and each costs a rough solve
+FEWEST_ENTRIES = 16  # of a sum of signed estimates, from which its norm is no accident
 LONGEST_MAP = 24  # operations, beyond which a map is reduced at once; a sum of two long ones would double at each step
 NEGLIGIBLE_COLUMN = 0.4  # as a power of eps: a column of a root that is this small in every row is its rounding
 LEAST_BLUR, BLUR_DOF = 0.35, 3.0  # the relative error of the estimate of the solvers' error at least, and its tail
@@ -140,9 +141,10 @@ class Term(NamedTuple):
         if not source.scale < math.inf:
             raise ValueError("this belief is infinitely uncertain: its solve took no step")
         if source.role == "solver":
-            return Term.of_columns(
-                SOLVERS, self.times(unit_guess(source.guess)[:, None]) * (source.scale * source.size)
-            )
+            columns = self.times(unit_guess(source.guess)[:, None]) * (source.scale * source.size)
+            # A heavy tail raises the blur, but by less, since a sum seldom meets the worst case of every part.
+            heaviness = tails.half_width(0.95, source.dof) / tails.half_width(0.95, BLUR_DOF)
+            return Term.of_columns(SOLVERS, columns, Past(math.sqrt(heaviness)))
         root, dtype = source.root, floating(source.cov.dtype)
         if root.shape[1] <= MEMBERS:
             return Term.of_columns(source, self.times(root.todense()) * source.scale)
@@ -192,8 +194,20 @@ def _by_source(terms: Iterable[Term | None]) -> list[Term]:
     return list(found.values())
 
 
-def merged(terms: Iterable[Term]) -> list[Term]:
-    """Add up those that share a source, also where another belief has already reduced it."""
+def _are_several(solved: Sequence[Term]) -> bool:
+    return len(solved) > 1 and (solved[0].is_drawn or len({term.source.token for term in solved}) > 1)
+
+
+def merged(terms: Sequence[Term], size: int) -> list[Term]:
+    """Add up those that share a source, also where another belief has already reduced it.
+
+    The errors of different solves are related too, so their signed estimates are added. What those have missed is
+    then taken afresh, as a share of the sum. With few entries, `size` of them, that sum may be small by chance.
+    """
+    solved = [term for term in terms if term.source.role == "solver"]
+    if size >= FEWEST_ENTRIES and _are_several(solved) and all(term.source.scale < math.inf for term in solved):
+        others = [term for term in terms if term.source.role not in ("solver", "blur")]
+        terms = with_blur([*_by_source(term.drawn() for term in solved), *others])
     found = _by_source(terms)
     tokens = {term.source.token for term in found}
 
@@ -210,11 +224,13 @@ def merged(terms: Iterable[Term]) -> list[Term]:
 
 
 def bounded(terms: Iterable[Term]) -> list[Term]:
-    """Return at most `MEMBERS` columns for the caller's sources, and one for the errors of solvers."""
+    """Return at most `MEMBERS` exact columns, the ensemble, and a column for the errors of solvers."""
     found = _by_source(term.drawn() for term in terms)
-    if sum(term.columns.shape[1] for term in found if term.source.role == "noise") > MEMBERS:
+    exact = [term for term in found if term.source.token not in (SOLVERS.token, ENSEMBLE.token)]
+    if sum(term.columns.shape[1] for term in exact) > MEMBERS:
         return _by_source(term.folded() for term in found)
-    return found
+    has_ensemble = any(term.source.token == ENSEMBLE.token for term in found)
+    return _by_source(term.folded() if has_ensemble and term.source.is_folded else term for term in found)
 
 
 def with_blur(terms: list[Term]) -> list[Term]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import Array, cast, is_complex, namespace, stack, zeros_like
+from .._arrays import Array, cast, epsilon, is_complex, namespace, stack, zeros_like
 from .._backends.system import System
 from .._beliefs.sources import SOLVERS, Past, Term
 from .._inference.carried import Carried, Incoming
@@ -25,9 +25,9 @@ from .options import Options
 from .solve import ConvergenceWarning, Solve, callers_level
 
 OF_RESIDUAL = 0.15  # the estimate's own solve leaves this share of the residual, and so about as much of the new error
-OF_CARRIED = 0.05  # over the solves so far: the share of what is carried that it may leave. These add up to a logarithm
+OF_CARRIED = 0.6  # as a power of eps: it may leave this much of what is carried. The rest may yet cancel in a sum
 RECENT = 3  # estimates, from which the next one starts; they change smoothly
-NOISE_XTOL = 0.05  # likewise, for the columns of the caller's sources
+NOISE_XTOL = 0.02  # over the solves so far, for the columns of the caller's sources. These add up to a logarithm
 
 
 def carry(solve: Solve, findings: Findings, incoming: Incoming) -> Findings:
@@ -71,7 +71,7 @@ def _solvers_error(
     for j, (driver, evidence, carried) in enumerate(zip(solve.drivers, columns, inherited, strict=True)):
         residual = (driver.measured or driver.method.measure(evidence.x)).residual
         own, old = space.norm(residual), space.norm(carried)
-        atol = max(OF_RESIDUAL * own, OF_CARRIED * old / (1 + past.solves))
+        atol = max(OF_RESIDUAL * own, epsilon(residual) ** OF_CARRIED * old)
         S, Y = (stack([pair[i][j::count] for pair in recent], residual) for i in (0, 1))
         knowledge = Knowledge(None, Inheritance(_as_pairs(S, Y, system)))
         (found,) = _finished(start_rough(solve, [carried + residual], Options(0.0, atol, lookahead=0), knowledge))
