@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._arrays import Array, Seed, floating
-from ._beliefs.normal import standard_noise
+from ._beliefs.drawing import standard_noise
 from ._operators import MatrixLike, Operator, as_operator
 from ._solvers.cg import cg
 from ._solvers.options import count

@@ -161,7 +161,7 @@ def test_a_column_gets_the_error_bars_that_it_would_alone(backend):
 def test_columns_of_an_operator_share_each_product():
     A = Counted(laplacian(20, 20))
     _, _, posterior = ps.cg(A, noise((400, 8)))
-    assert A.calls <= posterior.iterations + 9
+    assert A.calls <= posterior.iterations + 11  # and the true residuals, two timed products, and a trial of matmat
     assert A.products == posterior.matvecs
 
 

@@ -27,6 +27,7 @@ FEWEST_WORTH_DEFLATING = 8  # fewer vectors save no steps to speak of
 DEFLATION_SECONDS, DEFLATION_SECONDS_PER_ROW, LEAST_DEFLATED_SECONDS = 2e-4, 4e-8, 3e-5
 DENSE_SECONDS = 2e-11  # for each entry: no dense product is quicker
 BLOCK_ENTRIES, FEWEST_TO_SHARE = 2**24, 64  # of an operator's shared directions; fewer than those fill up at once
+SHARED_SECONDS_PER_ROW = 1.5e-8  # a few times what a sparse product takes
 ALWAYS_IN_BLOCKS = 700  # unknowns; with fewer, the clock cannot tell a dense product from a sparse one
 # A dear operator deflates fewer vectors as N grows, so that they hold about this many entries.
 MOST_DEFLATED, FEWEST_DEFLATED, DEFLATED_ENTRIES = 128, 32, 2**25
@@ -111,9 +112,13 @@ class Cost(NamedTuple):
 
     @property
     def is_dear(self) -> bool:
-        """Whether a product costs far more than a pass over a vector. Then whole directions are worth keeping, and
-        several columns gain from sharing a product."""
+        """Whether a product costs far more than a pass over a vector. Then whole directions are worth keeping."""
         return self.storage != "sparse"
+
+    @property
+    def repays_sharing(self) -> bool:
+        """Whether several columns gain from one product. A quick one cannot repay the cache that they lose."""
+        return self.is_dear and (self.rows <= BLAS_CHUNK or self.seconds > SHARED_SECONDS_PER_ROW * self.rows)
 
     @property
     def is_known(self) -> bool:

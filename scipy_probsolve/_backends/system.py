@@ -13,7 +13,7 @@ from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
 from .costs import Cost
 from .dense_matrix import prepared
-from .space import Space
+from .space import BLAS_CHUNK, Space
 
 # Whether there is an M, and whether the caller gave it or the solver made its own.
 Metric: TypeAlias = Literal["none", "given", "own"]
@@ -108,7 +108,7 @@ class System:
 
     def shares_products(self, like: Array) -> bool:
         """Tell whether several columns gain from one product with all of them."""
-        return self.cost.is_dear and self.A._takes_blocks(like)
+        return self.cost.repays_sharing and self.A._takes_blocks(like)
 
     def takes_block_steps(self, like: Array) -> bool:
         """Tell whether they gain from sharing their directions too."""
@@ -120,7 +120,9 @@ class System:
             return
         cost = self.cost._replace(seconds=known)
         for _ in range(TIMED_PRODUCTS if self.space.largest(known) == math.inf else 0):
-            if not (cost.repays_deflation or cost.directions_to_share):
+            if not (
+                cost.repays_deflation or cost.directions_to_share or (cost.repays_sharing and cost.rows > BLAS_CHUNK)
+            ):
                 break
             start = perf_counter()
             with np.errstate(all="ignore"):

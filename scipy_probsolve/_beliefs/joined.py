@@ -14,8 +14,9 @@ from .._backends.space import Space
 from .._operators import LowRankUpdate, Operator
 from .._operators.composite import Product, Scaled, SideBySide
 from . import tails
+from .drawing import sample_shape, standard_noise
 from .maps import EachColumn, Selection
-from .normal import Normal, sample_shape, standard_noise
+from .normal import Normal
 from .sources import Source, Term, unit_guess
 
 

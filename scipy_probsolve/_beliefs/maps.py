@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._arrays import Array, namespace, numpy_dtype, on_device_of, refuse_if_huge
-from .._operators import Diagonal, Explicit, Kronecker, Operator, Sparse, as_operator
+from .._operators import Diagonal, Explicit, Kronecker, MatrixLike, Operator, Sparse, as_operator
+from .._operators.base import is_operator
 from .._operators.composite import Product, Scaled, Sum
 
 Covariance = Callable[[Array], tuple[Operator, float]]  # it returns one at unit scale, and the scale
@@ -137,3 +138,22 @@ class EachColumn(Operator):
         xp = namespace(weights)
         norms = [self.W._squared_row_norms(weights[j :: self.count]) for j in range(self.count)]
         return xp.reshape(xp.stack(norms, axis=1), (-1,))
+
+
+def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = True) -> tuple[Operator, tuple[int, ...]]:
+    """Check a map of vectors of `size` entries, and return it with the shape of its results.
+
+    A map that is applied later needs a `copy`, in case the caller changes it.
+    """
+    if not (is_operator(W) or hasattr(W, "ndim")):
+        W = np.asarray(W)
+    if getattr(W, "ndim", 2) == 1:
+        W, shape = (W.toarray() if sp.issparse(W) else W)[None, :], ()
+    else:
+        shape = tuple(getattr(W, "dimsd", W.shape[:1]))
+    if isinstance(W, np.ndarray):
+        W = on_device_of(like, np.array(W, copy=copy or None))
+    mapping = as_operator(W.copy() if copy and sp.issparse(W) else W, name)
+    if mapping.shape[1] != size:
+        raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")
+    return mapping, shape

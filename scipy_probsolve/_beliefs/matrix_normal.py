@@ -35,15 +35,16 @@ from .._operators import (
     as_operator,
 )
 from .._operators.base import is_operator
-from .._operators.low_rank import covariance_sum, plus_outer
+from .._operators.covariances import covariance_sum, plus_outer
 from . import density, tails
 from .common_scale import WithCommonScale
 from .conditioning import condition
 from .covariance import checked_covariance
 from .derived import Derived
+from .drawing import sample_shape, standard_noise
 from .maps import TimesColumns
 from .matrix_products import SymmetricProduct
-from .normal import Normal, sample_shape, standard_noise
+from .normal import Normal
 from .sources import Source, Term
 
 SKEW_ROUNDING = 0.6  # as a power of eps: how many times its own rounding a symmetric matrix may be from symmetric

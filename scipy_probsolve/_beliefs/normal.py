@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import sys
 from collections.abc import Sequence
 from functools import cached_property
@@ -28,16 +27,16 @@ from .._arrays import (
     on_device_of,
     refuse_if_huge,
 )
-from .._operators import Diagonal, MatrixLike, Operator, as_operator
+from .._operators import Diagonal, MatrixLike, Operator
 from .._operators.base import is_operator
 from .._operators.composite import Scaled
 from . import tails
 from .covariance import checked_covariance
 from .density import Density, density
-from .maps import EachColumn, Selection
+from .drawing import sample_shape, sampled_variances, standard_noise, times_scale
+from .maps import EachColumn, Selection, linear_map
 from .sources import Source, Term, bounded, merged
 
-SAMPLED_BLOCKS, SAMPLES_IN_A_BLOCK = 32, 16  # 512 samples give a standard deviation to 3%
 NOT_AN_ARRAY = (
     "a belief is not an array. For W @ belief, write belief.transform(W); for its values, read belief.mean; "
     "for another shape, index it with an array of that shape"
@@ -128,7 +127,7 @@ class Normal:
         try:
             variances = self._unit_cov.diagonal()
         except TooLarge:
-            variances = _sampled_variances(self._root, self._mean)
+            variances = sampled_variances(self._root, self._mean)
         xp = namespace(variances)
         variances = xp.real(variances) if is_complex(variances) else variances
         variances = cast(variances, np.finfo(floating(numpy_dtype(self._mean))).dtype)
@@ -410,57 +409,6 @@ class Normal:
     def __repr__(self) -> str:
         tail = "" if self.dof == math.inf else f", uncertain scale ({self.dof:.2g} degrees of freedom)"
         return f"<Normal of shape {self.shape}, {numpy_dtype(self._mean)}{tail}>"
-
-
-def _sampled_variances(root: Operator, like: Array) -> Array:
-    """Random signs leave no noise in a variance that one entry of the root makes up."""
-    rng, xp, dtype, total = np.random.default_rng(0), namespace(like), numpy_dtype(like), 0.0
-    for _ in range(SAMPLED_BLOCKS):
-        signs = on_device_of(like, rng.choice(np.array([-1, 1], dtype), (root.shape[1], SAMPLES_IN_A_BLOCK)))
-        total = total + xp.sum(xp.abs(root.apply(signs)) ** 2, axis=1)
-    return total / (SAMPLED_BLOCKS * SAMPLES_IN_A_BLOCK)
-
-
-def times_scale(values: Array, scale: float) -> Array:
-    """Multiply by a scale that may be infinite, or beyond the range of the values' type. Zeros stay zero."""
-    if not is_device_array(values):
-        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            scaled = (values * np.float64(scale)).astype(values.dtype, copy=False)
-        return scaled if scale < math.inf else np.where(values == 0, values, scaled)
-    return values * scale
-
-
-def standard_noise(shape: tuple[int, ...], dtype: np.dtype, rng: np.random.Generator) -> np.ndarray:
-    real = np.finfo(dtype).dtype
-    if dtype.kind != "c":
-        return rng.standard_normal(shape, real)
-    return rng.standard_normal((*shape, 2), real).view(dtype)[..., 0] * math.sqrt(0.5)
-
-
-def sample_shape(size: int | tuple[int, ...] | None) -> tuple[int, ...]:
-    shape = () if size is None else tuple(map(operator.index, size if isinstance(size, tuple) else (size,)))
-    if any(n < 0 for n in shape):
-        raise ValueError(f"size must not be negative, but it is {size}")
-    return shape
-
-
-def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = True) -> tuple[Operator, tuple[int, ...]]:
-    """Check a map of vectors of `size` entries, and return it with the shape of its results.
-
-    A map that is applied later needs a `copy`, in case the caller changes it.
-    """
-    if not (is_operator(W) or hasattr(W, "ndim")):
-        W = np.asarray(W)
-    if getattr(W, "ndim", 2) == 1:
-        W, shape = (W.toarray() if sp.issparse(W) else W)[None, :], ()
-    else:
-        shape = tuple(getattr(W, "dimsd", W.shape[:1]))
-    if isinstance(W, np.ndarray):
-        W = on_device_of(like, np.array(W, copy=copy or None))
-    mapping = as_operator(W.copy() if copy and sp.issparse(W) else W, name)
-    if mapping.shape[1] != size:
-        raise ValueError(f"{name} has shape {mapping.shape}, but it must have {size} columns")
-    return mapping, shape
 
 
 from . import derived  # noqa: E402 - it subclasses Normal, whose arithmetic returns it

@@ -5,7 +5,7 @@ import math
 from .._arrays import Array, namespace
 from .._backends.space import Space
 from .._beliefs import tails
-from .._beliefs.normal import linear_map
+from .._beliefs.maps import linear_map
 from .._krylov import forecast
 from .._krylov.driver import Driver
 from .._krylov.evidence import Evidence

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._arrays import Array, limits, namespace
 from .._backends.space import Space
-from .._beliefs.normal import linear_map
+from .._beliefs.maps import linear_map
 from .._krylov.basis import Pairs
 from .._operators import Explicit, MatrixLike, Operator
 from .._operators.base import PROBE_BLOCK_ENTRIES

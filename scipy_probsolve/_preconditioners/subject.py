@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,8 +14,6 @@ from .._krylov import diagnosis
 from .._operators import DeviceSparse, Diagonal, Operator, Sparse, Stored
 from . import structure
 from .base import raise_indefinite
-
-Storage = Literal["sparse", "dense", "opaque"]
 
 LOWEST_ROWS = 0.1  # an island of high conductivity may hold only this share of them
 
