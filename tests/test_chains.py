@@ -100,7 +100,11 @@ def test_other_systems(kind):
         matrix, options["nullspace"] = neumann(15, 15), np.ones(225)
     else:
         convert = array_api_strict.asarray
-    state, truth, inverse = convert(b), b, np.linalg.pinv(matrix.toarray().astype(np.result_type(matrix.dtype, float)))
+    state, truth, inverse = (
+        convert(b),
+        b,
+        np.linalg.pinv(matrix.toarray().astype(np.result_type(matrix.dtype, float)), 1e-10),
+    )
     for _ in range(4):
         state = ps.cg(convert(matrix.toarray()) if kind == "device" else matrix, state * 0.5, **options)[2].x
         truth = inverse @ truth / 2

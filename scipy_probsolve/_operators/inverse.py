@@ -2,6 +2,7 @@
 
 import contextlib
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,4 +38,5 @@ class Inverse(Operator):
         return sign.conjugate(), -logarithm
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("_definite", "_solve")}
+        state: Any = super().__getstate__()  # SciPy may have its own part
+        return {name: value for name, value in state.items() if name not in ("_definite", "_solve")}
