@@ -105,6 +105,8 @@ def solution(belief: Normal | Posterior, truth: Array = None, *, confidence: flo
         ax = _axes(ax, panels := 2 + (truth is not None), (4.2 * panels, 3.6))
         mean, errors = belief.mean, {"standard deviation": belief.std}
         if truth is not None:
+            if np.shape(truth) not in (belief.shape, (mean.size,)):
+                raise ValueError(f"truth has shape {np.shape(truth)}, but the belief has shape {belief.shape}")
             errors["true error"] = abs(mean - np.reshape(truth, belief.shape))
         plane, where = (len(mean) // 2, f" in slice {len(mean) // 2}") if mean.ndim == 3 else (..., "")
         _image(ax[0], mean[plane].real, f"mean{where}", cmap="gray")

@@ -91,7 +91,12 @@ class CG(Solver):
         return snapshot(self._solve)
 
     def step(self, x: Array, show: bool = False) -> Array:
-        """Take one step, unless the solve has stopped, and return the estimate. The solver keeps its own x."""
+        """Take one step, unless the solve has stopped, and return the estimate.
+
+        As in PyLops, a NumPy x is updated in place. Its values are not read: the solver keeps its own.
+        """
+        if not hasattr(self, "_solve"):
+            raise RuntimeError("call setup before step")
         try:
             if self._solve.step():
                 self.iiter += 1
@@ -100,7 +105,11 @@ class CG(Solver):
             self._solve.rest()
         if show:
             print(f"{self.iiter:9}  {self.cost[-1]:.3e}")
-        return self._solve.estimate()
+        estimate = self._solve.estimate()
+        if not (type(x) is type(estimate) is np.ndarray and (x.shape, x.dtype) == (estimate.shape, estimate.dtype)):
+            return estimate
+        x[...] = estimate
+        return x
 
     def run(self, x: Array, niter: int | None = None, show: bool = False, itershow: Shown = (10, 10, 10)) -> Array:
         """Step until the solve stops, a callback stops it, or `niter` steps have been taken in all.

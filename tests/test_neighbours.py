@@ -79,6 +79,8 @@ def test_least_squares_carries_the_noise_of_a_belief():
         ({"M": np.eye(3)}, "M has shape .* Op has"),
         ({"NRegs": [np.eye(3)]}, "NRegs"),
         ({"NRegs": [OP], "epsNRs": [1, 2]}, "epsNRs"),
+        ({"Regs": OP}, "Regs must be a list"),
+        ({"Weight": -np.ones(30)}, "Weight has a negative"),
         ({"engine": "best"}, "engine"),
         ({"niter": 3}, "least_squares"),
     ],
@@ -88,7 +90,7 @@ def test_least_squares_names_its_own_arguments(options, why):
         ps.least_squares(OP, Y, **options)
 
 
-@pytest.mark.parametrize(("library", "name"), [("jax.numpy", "asarray"), ("sparse", "COO"), ("sparse", "GCXS")])
+@pytest.mark.parametrize(("library", "name"), [("jax.numpy", "asarray"), ("sparse", "COO"), ("sparse", "DOK")])
 def test_arrays_that_cannot_change_are_solved_as_numpys(library, name):
     convert, A, b = getattr(pytest.importorskip(library), name), laplacian(300) + sp.eye_array(300), noise(300)
     for matrix, side in ((convert(dense(A)), convert(b)), (A, convert(b)), (convert(dense(A)), b)):
@@ -104,7 +106,8 @@ def test_a_matrix_that_requires_a_gradient():
 
 
 def test_tables_and_beliefs():
-    belief = ps.Normal(np.ones(3), 4.0)
+    belief = ps.Normal(np.ones(3), pd.Series([4.0, 4, 4]))
+    assert (belief @ pd.Series([1.0, 0, 0])).std == 2
     assert_allclose((pd.Series([1.0, 2, 3]) * belief).std, [2, 4, 6])
     assert_allclose(belief.transform(pd.DataFrame(np.eye(3))).std, 2)
     with pytest.raises(TypeError, match="transform"):
@@ -135,3 +138,17 @@ def test_a_volume_shows_a_slice_with_both_errors_on_one_scale():
     ax = ps.plot.solution(belief, belief.mean + 3, ax=Figure().subplots(1, 3))
     assert_allclose(ax[0].images[0].get_array(), belief.mean[2])
     assert ax[1].images[0].get_clim() == ax[2].images[0].get_clim() == pytest.approx((0, 3))
+
+
+def test_a_step_updates_x_in_place():
+    x = (solver := CG(OP)).setup(Y)
+    for _ in range(4):
+        solver.step(x)
+    assert_allclose(x, ps.cg(OP, Y, maxiter=4)[0])
+
+
+def test_transposed_images_are_refused():
+    with pytest.raises(ValueError, match="y has shape"):
+        ps.least_squares(pylops.Identity((3, 4)), np.ones((4, 3)))
+    with pytest.raises(ValueError, match="truth has shape"):
+        ps.plot.solution(ps.Normal(np.ones((3, 4)), 1.0), np.ones((4, 3)), ax=Figure().subplots(1, 3))

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .._arrays import Array, floating, numpy_dtype, on_device_of
+from .._arrays import Array, floating, is_device_array, numpy_dtype, on_device_of
 from .._operators import Diagonal, Explicit, MatrixLike, Operator, Sparse, as_operator
 
 
 def checked_covariance(cov: MatrixLike, size: int, like: Array = None, name: str = "cov") -> Operator:
     """Return `cov` as an operator. Of an explicit one, reject what one pass shows to be no covariance."""
-    if not hasattr(cov, "shape") or (isinstance(cov, np.ndarray | np.generic) and cov.ndim < 2):
+    if not hasattr(cov, "shape") or (len(cov.shape) < 2 and not is_device_array(cov)):
         cov = np.asarray(cov)
         if cov.ndim == 0 or cov.shape == (size,):
             _require_variances(cov, name)

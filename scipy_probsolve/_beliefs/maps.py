@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from array_api_compat import is_pydata_sparse_array
 
-from .._arrays import Array, namespace, numpy_dtype, on_device_of, refuse_if_huge
+from .._arrays import Array, is_device_array, namespace, numpy_dtype, on_device_of, refuse_if_huge
 from .._operators import Diagonal, Explicit, Kronecker, MatrixLike, Operator, Sparse, as_operator
 from .._operators.base import is_operator
 from .._operators.composite import Product, Scaled, Sum
+from .._operators.wrapping import is_cupy_sparse
 
 Covariance = Callable[[Array], tuple[Operator, float]]  # it returns one at unit scale, and the scale
 
@@ -145,7 +147,7 @@ def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = Tr
 
     A map that is applied later needs a `copy`, in case the caller changes it.
     """
-    if not (is_operator(W) or hasattr(W, "ndim")):
+    if not (is_operator(W) or sp.issparse(W) or is_device_array(W) or is_cupy_sparse(W) or is_pydata_sparse_array(W)):
         W = np.asarray(W)
     if getattr(W, "ndim", 2) == 1:
         W, shape = (W.toarray() if sp.issparse(W) else W)[None, :], ()

@@ -39,7 +39,7 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
         return matrix
     refuse_gradient(matrix, name)
     if is_pydata_sparse_array(matrix) and matrix.ndim == 2:
-        matrix = matrix.to_scipy_sparse()
+        matrix = matrix.asformat("coo").to_scipy_sparse()
     if sp.issparse(matrix) and len(matrix.shape) == 2:
         return Sparse(matrix)
     if is_operator(matrix):

@@ -22,6 +22,7 @@ from .._arrays import (
 from .._beliefs.derived import Derived
 from .._beliefs.normal import Normal
 from .._operators import Diagonal, MatrixLike, Opaque, Operator, as_operator
+from .._operators.base import is_operator
 from .._operators.normal_equations import NormalEquations, Term
 from .assembled import named_preconditioner
 from .cg import cg
@@ -93,6 +94,9 @@ def least_squares(
     >>> x, info
     (array([2.]), 0)
     """
+    for name, value in {"Regs": Regs, "NRegs": NRegs, "epsRs": epsRs, "epsNRs": epsNRs}.items():
+        if is_operator(value) or np.isscalar(value):
+            raise TypeError(f"{name} must be a list, even of one")
     Regs, NRegs, damping = list(Regs or ()), list(NRegs or ()), tolerance(epsI, "epsI")
     weights, normal_weights = _squares(epsRs, "epsRs", Regs, "Regs"), _squares(epsNRs, "epsNRs", NRegs, "NRegs")
     dataregs = [None] * len(Regs) if dataregs is None else dataregs
@@ -109,6 +113,9 @@ def least_squares(
 
     forward, belief = as_operator(Op, "Op"), y if isinstance(y, Normal) else None
     n, data = forward.shape[1], _data(y if belief is None else belief.mean, forward, "y", may_be_many=True)
+    shape, expected = tuple(np.shape(y)), tuple(getattr(Op, "dimsd", ()))
+    if data.ndim == 1 and len(expected) > 1 and sum(n > 1 for n in shape) > 1 and shape != expected:
+        raise ValueError(f"y has shape {shape}, but Op gives data of shape {expected}")
     terms = [Term(forward, forward.H, _weight(Weight, forward), data)]
     for i, (Reg, weight, target) in enumerate(zip(Regs, weights, dataregs, strict=True)):
         regulariser = as_operator(Reg, f"Regs[{i}]")
@@ -174,6 +181,8 @@ def _weight(Weight: MatrixLike, forward: Operator) -> Operator | float:
     weight = Diagonal(_data(Weight, forward, "Weight")) if np.ndim(Weight) == 1 else as_operator(Weight, "Weight")
     if weight.shape != forward.shape[:1] * 2:
         raise ValueError(f"Weight has shape {weight.shape}, but Op has {forward.shape[0]} rows")
+    if isinstance(weight, Diagonal) and weight._like is None and np.any(weight.values.real < 0):
+        raise ValueError("Weight has a negative entry")
     return weight
 
 

@@ -30,7 +30,7 @@ def solve(misfits: Sequence[Misfit], x0: Array, options: dict[str, Any]) -> Resu
     """The first misfit is that of the data."""
     Op = misfits[0].F
     for part in (part for misfit in misfits for part in misfit[:2]):
-        if not (part is None or hasattr(part, "base_comm")):
+        if not (part is None or (hasattr(part, "base_comm") and hasattr(part, "matvec"))):
             raise TypeError(
                 f"with a distributed y, every operator must be one of pylops-mpi, not {type(part).__name__}"
             )
