@@ -25,8 +25,7 @@ class Derived(Normal):
     def _parts(self) -> list[Normal]:
         """Independent beliefs with this one's mean."""
         parts = [_part(term, self._mean) for term in self._terms if term.factor != 0]
-        none = Diagonal(abs(zeros_like(namespace(self._mean).reshape(self._mean, (-1,)))))
-        return parts or [Normal._unchecked(self._mean, none)]
+        return parts or [Normal._unchecked(self._mean, _no_variance(self._mean))]
 
     @cached_property
     def _bounded(self) -> list[Term]:
@@ -83,7 +82,7 @@ def _part(term: Term, mean: Array) -> Normal:
     if term.is_drawn:
         columns = term.columns
         scale = dense.largest(columns)
-        none = Diagonal(abs(zeros_like(namespace(mean).reshape(mean, (-1,)))))
+        none = _no_variance(mean)
         cov: Operator = LowRankUpdate(none, columns * (1 / (scale or 1.0)))
         kind = ComplexImage if is_complex(mean) and not source.is_complex else Normal
         return kind._unchecked(mean, cov, scale, source.dof)
@@ -123,3 +122,7 @@ class ComplexImage(Normal):
 
     def _deviations(self, count: int, rng: np.random.Generator) -> Array:
         return cast(super()._deviations(count, rng), numpy_dtype(self._mean))
+
+
+def _no_variance(mean: Array) -> Diagonal:
+    return Diagonal(abs(zeros_like(namespace(mean).reshape(mean, (-1,)))))

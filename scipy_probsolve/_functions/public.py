@@ -188,9 +188,10 @@ def _tolerance(rtol: float | None, atol: float | None, default: Tolerance) -> To
 
 
 def _limit(maxiter: int | None) -> int | None:
-    if maxiter is not None and count(maxiter, "maxiter") == 0:
+    limit = None if maxiter is None else count(maxiter, "maxiter")
+    if limit == 0:
         raise ValueError("maxiter must be at least 1")
-    return None if maxiter is None else count(maxiter, "maxiter")
+    return limit
 
 
 def _factor(B: MatrixLike, A: Operator) -> Operator:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from .._arrays import Array, TooLarge, floating, is_complex, limits
 from .._operators import Diagonal, Explicit, Operator, Sparse, Stored, definite, dense
+from .._operators.base import ANNOUNCED
 from .._operators.composite import Congruence, Product
 from .._preconditioners.cholesky import Cholesky
 from .._solvers.inverse import InverseOperator
@@ -71,7 +72,7 @@ class Readings:
         with contextlib.suppress(np.linalg.LinAlgError):
             if self._factor is not None:
                 return self._lower(self._factor)
-        if n <= definite.LARGE or (isinstance(A, Explicit) and n <= 2 * definite.LARGE):
+        if n <= definite.LARGE or (isinstance(A, Explicit) and n <= ANNOUNCED):
             return Explicit(dense.root(A.todense()))
         real = np.finfo(floating(A.dtype)).dtype
         sizes = dense.positive_roots(A.diagonal().real) if isinstance(A, Stored) else np.ones(n, real)
