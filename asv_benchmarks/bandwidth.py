@@ -44,9 +44,11 @@ def main():
     limit = machine()
     print(f"machine: {limit / 1e9:.0f} GB/s")
     grid, mesh = systems.diffusion(2500, 2500), sp.block_diag([systems.mesh(500_000)] * 10, format="csr")
+    disc = systems.masked(2800)
     for name, A, matrix_bytes, steps in [
         ("rows", grid, 12 * grid.nnz + 4 * grid.shape[0], 20),  # too few steps to convert
         ("bands", grid, 3 * 8 * grid.shape[0], 60),
+        ("tiles", disc, (3 * 8 + 5.5) * disc.shape[0], 60),  # three runs and two mirrors for eight rows
         ("slices", mesh, 12 * mesh.nnz + 3 * mesh.shape[0], 60),
     ]:
         traffic = matrix_bytes + VECTOR_BYTES * A.shape[0]

@@ -33,8 +33,8 @@ def product(A, p, threads=1):
     """Multiply through the storage that the backend would choose."""
     crew, rows = team.Team(), PreparedMatrix.from_csr(A)
     crew.limit, rows.work = threads, 10**9
-    prepared, q = rows.fastest(crew), np.empty(A.shape[0], p.dtype)
-    prepared.apply_into(p, q, crew)
+    prepared = rows.fastest(crew)
+    q = prepared.times(p, crew)
     crew.dismiss()
     return type(prepared.form), q
 
@@ -85,9 +85,8 @@ def test_one_team_serves_matrices_of_any_size_and_type():
     prepared = [PreparedMatrix.from_csr(A).fastest(crew) for A in matrices]
     for seed in range(60):
         for A, ours in zip(matrices, prepared, strict=True):
-            x, out = noise(A.shape[1], seed, A.dtype), np.empty(A.shape[0], A.dtype)
-            ours.apply_into(x, out, crew)
-            assert distance(out, A @ x) < 10 * np.finfo(A.dtype).eps
+            x = noise(A.shape[1], seed, A.dtype)
+            assert distance(ours.times(x, crew), A @ x) < 10 * np.finfo(A.dtype).eps
     crew.dismiss()
 
 

@@ -47,6 +47,28 @@ class Solve:
         self.solve()
 
 
+MESHES = {
+    "refined disc": partial(systems.disc, 8),
+    "shuffled mesh": lambda: systems.shuffled(systems.mesh(200_000)),
+    "masked grid": partial(systems.masked, 500),
+    "solid": partial(systems.solid, 16),
+}
+
+
+class Meshes:
+    """Long solves, which repay tiles and renumbering."""
+
+    params = [list(MESHES), list(SOLVERS)]
+    param_names = ["system", "solver"]
+
+    def setup(self, system, solver):
+        self.A = MESHES[system]()
+        systems.load_kernels()
+
+    def time_solve(self, system, solver):
+        SOLVERS[solver](self.A, systems.noise(self.A.shape[0]), rtol=1e-30, maxiter=600)
+
+
 def _multigrid(A):
     import pyamg
 

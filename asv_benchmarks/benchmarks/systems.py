@@ -70,6 +70,17 @@ def mesh(n):
     return graph_laplacian(first, second, rng.uniform(0.5, 2, len(first)), np.full(n, 10 / n))
 
 
+def shuffled(A):
+    order = np.random.default_rng(0).permutation(A.shape[0])
+    return A[order][:, order]
+
+
+def masked(m):
+    """The points of a grid that lie in a disc."""
+    inside = np.flatnonzero(np.hypot(*np.meshgrid(*[np.linspace(-1, 1, m)] * 2)) < 1)
+    return diffusion(m, m)[inside][:, inside]
+
+
 def elasticity(m):
     from pyamg.gallery import linear_elasticity
 

@@ -41,7 +41,7 @@ def choose_backend(system: System, like: Array, step_limit: float, columns: int 
 @cache
 def _compiled_backends() -> Callable[[System], Callable[[], Backend]]:
     with uninterrupted():
-        from .compiled.backend import compiled_backends
+        from .compiled import compiled_backends
 
     return compiled_backends
 

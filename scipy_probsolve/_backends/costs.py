@@ -13,6 +13,8 @@ STEPS_WITH_A_GOOD_M = 20  # what a multigrid cycle or an incomplete factor usual
 
 STEPS_THAT_REPAY_CONVERSION = 20  # of a sparse matrix, which takes about five products and saves a quarter of each
 ENTRIES_THAT_REPAY_CONVERSION = 1_000_000  # Python's own share of a conversion
+STEPS_THAT_REPAY_RENUMBERING = 150  # which takes about sixty, and saves a third to a half of each
+FEWEST_RENUMBERED = 30_000  # rows; a shorter vector sits in cache in any order
 STEPS_THAT_REPAY_A_SYMMETRY_CHECK = 50  # on a GPU, where it reads entries out of order
 STEPS_THAT_REPAY_A_PROBE = 8  # of a dense matrix for symmetry, which takes two products and saves half of each
 SMALLEST_CHECKED_DENSE = 256  # rows; a smaller matrix sits in cache, where a triangle gains nothing
@@ -72,6 +74,14 @@ class Cost(NamedTuple):
         if self.storage == "dense":
             return steps > STEPS_THAT_REPAY_A_PROBE and self.rows >= SMALLEST_CHECKED_DENSE
         return steps >= STEPS_THAT_REPAY_CONVERSION + ENTRIES_THAT_REPAY_CONVERSION / (self.entries + 2 * self.rows + 1)
+
+    @property
+    def may_be_renumbered(self) -> bool:
+        return self.storage == "sparse" and self.rows >= FEWEST_RENUMBERED
+
+    def renumbering_repays(self, steps: float, earlier_steps: int) -> bool:
+        """Each solve must also repay moving its own vectors, which takes about as long as a conversion."""
+        return steps >= STEPS_THAT_REPAY_CONVERSION and steps + earlier_steps >= STEPS_THAT_REPAY_RENUMBERING
 
     @property
     def has_room_for_a_second_copy(self) -> bool:

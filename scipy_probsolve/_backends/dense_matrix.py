@@ -12,6 +12,7 @@ import scipy.linalg
 
 from .._arrays import Array, limits
 from .._operators import Explicit, Stored
+from . import halves
 from .routines import routine
 from .space import Space, local_dot
 
@@ -44,13 +45,8 @@ class DenseMatrix(Explicit):
     @cached_property
     def hermitian_form(self) -> complex | None:
         """vᴴA v for a fixed v, or None unless one triangle gives A v to within rounding, in every row."""
-        n, sizes = self.shape[0], np.sqrt(abs(self.stored.diagonal()))
-        v = np.sin(np.arange(n) ** 2.0)
-        with np.errstate(all="ignore"):
-            v = ((v + np.copysign(1, v)) / sizes).astype(self.dtype)  # no entry is small, so no column can hide
-            product = self._apply_vector(v)
-            mismatch = np.max(abs(product - self.hermitian_product(v)) / sizes)
-        return local_dot(v, product) if mismatch <= ROUNDING_PER_ENTRY * limits(self.dtype).eps * n else None
+        mismatch, v, product = halves.compare(self._apply_vector, self.hermitian_product, self.stored.diagonal())
+        return local_dot(v, product) if mismatch <= ROUNDING_PER_ENTRY * limits(self.dtype).eps * len(v) else None
 
     def fastest_product(self) -> Callable[[Array], Array]:
         """In single precision, the product with a triangle rounds five times as much, which would show."""

@@ -28,11 +28,12 @@ class Memo:
 
     steps: int = 0
     converted: Any = None  # the form of A that its backend has made, once that repays
+    is_settled: bool = False  # whether renumbering has been tried
     diagonal: Array = None  # the sizes of A's diagonal entries, once they have been read
     opinion: Any = None  # the M for second opinions; False if there can be none
 
     def forget(self) -> None:
-        self.steps, self.converted, self.diagonal, self.opinion = 0, None, None, None
+        self.steps, self.converted, self.is_settled, self.diagonal, self.opinion = 0, None, False, None, None
 
 
 def spread(sizes: Array) -> float:

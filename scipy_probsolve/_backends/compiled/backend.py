@@ -1,16 +1,12 @@
 """NumPy vectors, with fused and threaded kernels."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import numba
 import numpy as np
 
 from ..._arrays import Array
 from ..._operators import Sparse
 from ..base import Backend
-from ..blas import BlasBackend
 from ..fused import FusedBackend
 from ..system import OutsideNullSpace, System
 from .caching import inner
@@ -31,12 +27,16 @@ class Vectors(NamedTuple):
     m: np.ndarray  # the diagonal of M
     has_m: int  # whether M is diagonal and is applied in passing
 
+    @classmethod
+    def of(cls, r: np.ndarray, p: np.ndarray, s: np.ndarray, q: np.ndarray, m: np.ndarray | None) -> Self:
+        return cls(r, p, s, q, r, r if m is None else m, int(m is not None))
+
     def finish(self, row: int, value: Scalar) -> Scalar:
         self.q[row] = value
         return np.conj(self.p[row]) * value
 
 
-S, Q, Z, HAS_M = map(Vectors._fields.index, ("s", "q", "z", "has_m"))
+R, S, Q, Z, HAS_M = map(Vectors._fields.index, ("r", "s", "q", "z", "has_m"))
 Sums = tuple[Scalar, Scalar]
 
 
@@ -81,10 +81,12 @@ class Shared:
 
     def __init__(self, system: System) -> None:
         A, n = system.A, system.A.shape[0]
-        self.team = Team(alone=system.space.distributed)
+        self.A, self.team = A, Team(alone=system.space.distributed)
         self.matrix = system.memo.converted
         if self.matrix is None and isinstance(A, Sparse) and A.matrix.format == "csr":
             self.matrix = PreparedMatrix.from_csr(A.matrix)
+        is_callers = isinstance(A, Sparse) and A.matrix is system.sources[0] and A.matrix.format == "csr"
+        self.may_copy = is_callers or system.cost.has_room_for_a_second_copy
         self.work = 2 * n + system.cost.entries
         self.bounds = split_rows(n, self.work) if self.matrix is None else self.matrix.bounds
         self.q = np.empty(n, system.dtype)  # a product is used up within its step
@@ -93,12 +95,13 @@ class Shared:
         if self.cycle is not None:
             system.M = OutsideNullSpace(self.cycle, system.space, A) if system.space.null else self.cycle
 
-
-def compiled_backends(system: System) -> Callable[[], Backend]:
-    """Return a maker of backends that share one team of threads."""
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return partial(BlasBackend, system)
-    return partial(CompiledBackend, system, Shared(system))
+    @property
+    def rows(self) -> PreparedMatrix:
+        """A sparse A, as compressed rows."""
+        assert isinstance(self.A, Sparse)
+        if self.matrix is not None and isinstance(self.matrix.form, Rows) and self.matrix.numbering is None:
+            return self.matrix
+        return PreparedMatrix.from_csr(self.A.matrix.tocsr())
 
 
 class CompiledBackend(FusedBackend):
@@ -108,18 +111,19 @@ class CompiledBackend(FusedBackend):
         self.chunks = len(shared.bounds) - 1
 
     def sibling(self) -> Backend:
-        return CompiledBackend(self.system, self.shared)
+        return type(self)(self.system, self.shared)
 
     def load(self, r: Array, p: Array = None) -> None:
         super().load(r, p)
-        m = self.system.diagonal_M
-        self.q = self.shared.q
-        vectors = Vectors(self.r, self.p, self.s, self.q, self.r, self.r if m is None else m, int(m is not None))
-        self.vectors = Operands(vectors)
         self._plan()
 
+    def _vectors(self) -> Vectors:
+        self.q = self.shared.q
+        return Vectors.of(self.r, self.p, self.s, self.q, self.system.diagonal_M)
+
     def _plan(self) -> None:
-        self.matrix, v, bounds = self.shared.matrix, self.vectors, self.shared.bounds
+        self.matrix, bounds = self.shared.matrix, self.shared.bounds
+        v = self.vectors = Operands(self._vectors())
         product = Task(_curvature, v, v, bounds) if self.matrix is None else self.matrix.task(_product, v)
         self.program = Program([Task(_turn, v, v, bounds), product, Task(_advance, v, v, bounds)])
         self.turn_task, self.product_task, self.advance_task = map(self.program.address_of, range(3))
@@ -147,7 +151,7 @@ class CompiledBackend(FusedBackend):
         vectors.point(Z, np.ascontiguousarray(z))
         vectors.words[HAS_M] = 0
         team.lead(team.address, self.turn_task, 1, alpha, gain, beta)
-        vectors.point(Z, self.r)
+        vectors.point(Z, vectors.parts[R])
         vectors.words[HAS_M] = vectors.parts[HAS_M]
 
     def run_advance(self, alpha: complex) -> tuple[complex, complex]:
@@ -161,8 +165,6 @@ class CompiledBackend(FusedBackend):
             team.gather(shared.work, self.chunks)
         if self.matrix is not shared.matrix:  # it has been converted
             self._plan()
-            self.q = shared.q
-            self.vectors.point(Q, self.q)
         if self.matrix is None:
             curvature = self._curvature(product)
         elif self.turn_due is None:
@@ -184,14 +186,12 @@ class CompiledBackend(FusedBackend):
 
     def expect(self, steps: float) -> bool:
         system, shared = self.system, self.shared
-        A, memo = system.A, system.memo
-        if not isinstance(A, Sparse):
+        memo = system.memo
+        if not isinstance(system.A, Sparse):
             return False
         if memo.converted is None:
             if not system.cost.conversion_repays(steps + memo.steps):
                 return True
-            is_callers = A.matrix is system.sources[0] and shared.matrix is not None
-            rows = shared.matrix or PreparedMatrix.from_csr(A.matrix.tocsr())
-            memo.converted = rows.fastest(self.team, may_copy=is_callers or system.cost.has_room_for_a_second_copy)
+            memo.converted = shared.rows.fastest(self.team, shared.may_copy)
         shared.matrix = memo.converted
         return False

@@ -10,7 +10,7 @@ from ..._arrays import SYMMETRY_ULPS, epsilon
 from .. import costs
 from .caching import Compiled, inner
 from .formats import Bands, Rows, Slices
-from .intrinsics import LANES
+from .lanes import LANES
 from .tasks import WINDOW
 
 Share: TypeAlias = Callable[[Callable[[int, int], Any]], list[Any]]  # runs a task on ranges that cover all rows
@@ -25,16 +25,21 @@ AHEAD, ENTRIES_IN_CACHE = 1024, 2_500_000  # prefetching gains 15% from main mem
 FILLED, UNKNOWN_DIAGONAL, INEXACT, NOT_HERMITIAN = range(4)
 
 
+def sample(n: int, count: int) -> np.ndarray:
+    """Return indices under `n` that are spread evenly."""
+    return (np.arange(count) * GOLDEN % 1 * n).astype(np.intp)
+
+
 def as_bands(rows: Rows, share: Share) -> Bands | None:
     """Guess the diagonals and the narrowest exact type from a few rows; the filling checks every entry."""
     n, values = len(rows.pointers) - 1, rows.values
-    sample = (np.arange(SAMPLED_ROWS) * GOLDEN % 1 * n).astype(np.intp)
-    some = values[np.minimum(rows.pointers[sample].astype(np.intp) + sample % 3, len(values) - 1)]
+    chosen = sample(n, SAMPLED_ROWS)
+    some = values[np.minimum(rows.pointers[chosen].astype(np.intp) + chosen % 3, len(values) - 1)]
     with np.errstate(over="ignore"):
         narrow = values.dtype == np.float64 and np.array_equal(some.astype(np.float32), some)
     used = np.zeros(n, bool)
     used[0] = True
-    _mark_diagonals(rows.pointers, rows.columns, sample, used)
+    _mark_diagonals(rows.pointers, rows.columns, chosen, used)
     while True:
         offsets = np.flatnonzero(used)
         if not 1 < len(offsets) <= MOST_BANDS + 1 or len(offsets) * n > costs.MOST_BAND_PADDING * rows.pointers[-1]:

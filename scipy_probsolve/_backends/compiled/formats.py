@@ -10,7 +10,8 @@ import numpy as np
 from numba.extending import overload
 
 from .caching import INLINED, Function
-from .intrinsics import LANES, NumbaType, Pointer, Scalar, lane_sums, narrowed
+from .intrinsics import NumbaType, Pointer, Scalar, narrowed
+from .lanes import LANES, lane_sums, tile_sums, window_of_sums
 from .tasks import WINDOW
 
 
@@ -70,6 +71,34 @@ class Slices(NamedTuple):
             for j in range(LANES):
                 if lane + j < high:
                     total += finish(target, window + rows[lane + j], sums[j])
+        return total
+
+
+class Tiles(NamedTuple):
+    """The upper half of a real symmetric matrix, in groups of rows whose entries share their indices.
+
+    A tile is a run, which is a piece of a diagonal, or a square block, stored by columns. A tile under the diagonal is
+    a mirror: it points to the values above, which an earlier group has just brought into the cache.
+    """
+
+    pointers: np.ndarray  # to the tiles of each group. Tile 0 is all zeros, and so is the one after the last
+    columns: np.ndarray  # the first of each tile
+    values: np.ndarray
+    mirror_pointers: np.ndarray
+    mirrors: np.ndarray
+    size: int
+    ahead: int  # how many entries on to prefetch
+    lanes: tuple[int, ...]  # one for each row of a group; a tuple, so that its length is known when compiling
+
+    def multiply(self, x: Pointer, target: Any, low: int, high: int) -> Scalar:
+        height, total, sums = len(self.lanes), narrowed(0j, x), window_of_sums(x)
+        last = -(-high // height)
+        for first in range(-(-low // height), last, WINDOW // height):
+            count = min(WINDOW // height, last - first)
+            for group in range(count):
+                tile_sums(self, x, first + group, sums, group * height)
+            for i in range(min(count * height, self.size - first * height)):  # apart, so that it vectorises
+                total += finish(target, first * height + i, sums[i])
         return total
 
 

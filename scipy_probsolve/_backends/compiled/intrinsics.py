@@ -18,7 +18,6 @@ intrinsic: Any = extending.intrinsic  # its stubs count the typing context among
 
 yield_processor = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.intc())
 
-LANES = 4  # rows that are summed at once: one AVX2 register of float64
 WORD, LONG = ir.IntType(32), ir.IntType(64)
 
 
@@ -78,68 +77,3 @@ def call(typing_context: Emitter, address: NumbaType, words: NumbaType) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.UniTuple(types.int64, len(words))), generate
-
-
-def _prefetch(builder: Emitter, address: ir.Value) -> None:
-    byte = ir.PointerType(ir.IntType(8))
-    function = builder.module.declare_intrinsic(
-        "llvm.prefetch.p0", fnty=ir.FunctionType(ir.VoidType(), [byte, WORD, WORD, WORD])
-    )
-    builder.call(function, [builder.bitcast(address, byte), WORD(0), WORD(3), WORD(1)])  # to read, as data
-
-
-@intrinsic
-def lane_sums(
-    typing_context: Emitter,
-    values: NumbaType,
-    columns: NumbaType,
-    x: NumbaType,
-    start: NumbaType,
-    end: NumbaType,
-    ahead: NumbaType,
-) -> Any:
-    """Sum ``values[k] * x[columns[k]]`` over start ≤ k < end, apart for each k modulo LANES.
-
-    Numba would load each value by itself, and loads are what limits a product in cache. Unless `ahead` is zero,
-    the entries that far on are prefetched.
-    """
-    assert values.dtype == x.dtype
-    parts = 2 if isinstance(values.dtype, types.Complex) else 1
-
-    def generate(context: Emitter, builder: Emitter, signature: NumbaType, arguments: list[ir.Value]) -> ir.Value:
-        data, indices, source, first, last, distance = arguments
-        real = context.get_value_type(getattr(values.dtype, "underlying_float", values.dtype))
-        vector = ir.VectorType(real, LANES * parts)
-        # A complex product needs a second sum, with the two parts of p swapped.
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(parts)]
-        with cgutils.for_range_slice(builder, first, last, LONG(LANES)) as (k, _):
-            with builder.if_then(builder.icmp_unsigned("!=", distance, LONG(0))):
-                for array in (data, indices):
-                    _prefetch(builder, builder.gep(array, [builder.add(k, distance)]))
-            gathered = [vector(ir.Undefined)] * parts
-            for lane in range(LANES):
-                column = builder.zext(builder.load(builder.gep(indices, [builder.add(k, LONG(lane))])), LONG)
-                entry = builder.bitcast(builder.gep(source, [column]), ir.PointerType(real))
-                for part in range(parts):
-                    number = builder.load(builder.gep(entry, [LONG(part)]))
-                    for swap in range(parts):
-                        gathered[swap] = builder.insert_element(
-                            gathered[swap], number, WORD(lane * parts + (part ^ swap))
-                        )
-            weights = builder.load(builder.bitcast(builder.gep(data, [k]), ir.PointerType(vector)), align=4)
-            for total, entries in zip(sums, gathered, strict=True):
-                term = builder.fmul(weights, entries, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        straight, *swapped = (
-            [builder.extract_element(builder.load(total), WORD(i)) for i in range(vector.count)] for total in sums
-        )
-        if swapped:
-            straight = [
-                cgutils.make_anonymous_struct(
-                    builder, [builder.fsub(*straight[i : i + 2]), builder.fadd(*swapped[0][i : i + 2])]
-                )
-                for i in range(0, vector.count, 2)
-            ]
-        return context.make_tuple(builder, signature.return_type, straight)
-
-    return types.UniTuple(values.dtype, LANES)(values, columns, x, types.int64, types.int64, types.int64), generate

@@ -7,12 +7,20 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from . import conversion
+from ..._arrays import SYMMETRY_ULPS, epsilon
+from .. import halves
+from . import conversion, tiling
 from .caching import Function, inner
-from .formats import Bands, Rows, Slices, multiply
+from .formats import Bands, Rows, Slices, Tiles, multiply
 from .intrinsics import Pointer, Scalar, narrowed
+from .lanes import RUN
+from .renumbering import Numbering, misses_cache, would_gain
 from .tasks import Operands, Program, Task, split_rows
 from .team import Team
+
+MOST_MISMATCH = (
+    8 * SYMMETRY_ULPS
+)  # eps, in a row of the product with tiles: the asymmetry of a few entries, and rounding
 
 
 class _Product(NamedTuple):
@@ -32,7 +40,9 @@ def _product(matrix: Rows, target: _Product, scalars: Pointer, low: int, high: i
 class PreparedMatrix:
     """It is never changed, so solves and threads may share it. Its chunks depend on the matrix alone."""
 
-    def __init__(self, form: Rows | Slices | Bands, shape: tuple[int, int], work: int, bounds: array) -> None:
+    numbering: Numbering | None = None  # of its rows and columns, if it is not the caller's
+
+    def __init__(self, form: Rows | Slices | Tiles | Bands, shape: tuple[int, int], work: int, bounds: array) -> None:
         self.form, self.shape, self.work, self.bounds = form, shape, work, bounds
         self._operands = Operands(form)
 
@@ -47,22 +57,59 @@ class PreparedMatrix:
         work = 2 * height + len(rows.values)
         return cls(rows, (height, width), work, split_rows(height, work, rows.pointers))
 
-    def fastest(self, team: Team, may_copy: bool = True, may_be_banded: bool = True) -> Self:
-        """Convert compressed rows to bands, which are smaller, or else to slices, if `may_copy` allows their size."""
-        assert isinstance(self.form, Rows)
-        if not len(self.form.values):
+    def fastest(self, team: Team, may_copy: bool = True, may_be_banded: bool = True, may_be_tiled: bool = True) -> Self:
+        """Convert compressed rows to bands, which are smaller, or else, if `may_copy`, to tiles or slices."""
+        rows, (height, width) = self._rows, self.shape
+        if not len(rows.values):
             return self
-        share = partial(team.share, bounds=self.bounds, work=self.work)
-        bands = conversion.as_bands(self.form, share) if may_be_banded and self.shape[0] == self.shape[1] else None
-        form = bands or (conversion.as_slices(self.form, self.shape[1], share) if may_copy else None)
-        return self if form is None else type(self)(form, self.shape, self.work, self.bounds)
+        if may_be_banded and height == width and (bands := conversion.as_bands(rows, self._share(team))):
+            return self._in_form(bands)
+        if may_copy and may_be_tiled and height == width and (tiled := self._tiled(team)):
+            return tiled
+        slices = conversion.as_slices(rows, width, self._share(team)) if may_copy else None
+        return self._in_form(slices) if slices else self
+
+    def _tiled(self, team: Team) -> Self | None:
+        rows = self._rows
+        height = tiling.best_height(rows)
+        if not height or (height != RUN and misses_cache(rows, height)):  # the mirrors would miss it too
+            return None
+        if not (found := tiling.as_tiles(rows, height, self._share(team))):
+            return None
+        tiled, diagonal = self._in_form(found[0]), found[1]
+        diagonal[diagonal == 0] = 1  # an isolated node
+        mismatch = halves.compare(partial(self.times, team=team), partial(tiled.times, team=team), diagonal)[0]
+        return tiled if mismatch <= MOST_MISMATCH * epsilon(diagonal) else None
+
+    def renumbered(self, team: Team) -> Self | None:
+        """Return the fastest form of compressed rows in a better order, if theirs scatters neighbours."""
+        rows = self._rows
+        node = tiling.best_height(rows) or 1
+        if node == RUN or not would_gain(rows, node) or not (numbering := Numbering.breadth_first(rows, node)):
+            return None
+        matrix = self.from_rows(numbering.applied(rows, self._share(team)), self.shape[1]).fastest(team)
+        matrix.numbering = numbering
+        return matrix
+
+    @property
+    def _rows(self) -> Rows:
+        assert isinstance(self.form, Rows)
+        return self.form
+
+    def _share(self, team: Team) -> conversion.Share:
+        return partial(team.share, bounds=self.bounds, work=self.work)
+
+    def _in_form(self, form: Slices | Tiles | Bands) -> Self:
+        return type(self)(form, self.shape, self.work, self.bounds)
 
     def task(self, kernel: Function, target: Operands) -> Task:
         """Return the task in which `kernel` gets this matrix and `target`."""
         return Task(kernel, self._operands, target, self.bounds)
 
-    def apply_into(self, x: np.ndarray, out: np.ndarray, team: Team) -> None:
-        """Set `out` to the product with `x`. Both are contiguous, and of the matrix's dtype."""
-        assert (len(out), len(x)) == self.shape and x.flags.c_contiguous and out.flags.c_contiguous
+    def times(self, x: np.ndarray, team: Team) -> np.ndarray:
+        """Return the product with `x`, which is contiguous and of the matrix's dtype."""
+        assert len(x) == self.shape[1] and x.flags.c_contiguous
+        out = np.empty(self.shape[0], x.dtype)
         team.gather(self.work, len(self.bounds) - 1)
         team.run(Program([self.task(_product, Operands(_Product(x, out)))]))
+        return out

@@ -127,4 +127,5 @@ class Multigrid(Preconditioner, Threaded):
 
 
 def prepared(rows: Rows, width: int, team: Team, may_be_banded: bool = False) -> PreparedMatrix:
-    return PreparedMatrix.from_rows(rows, width).fastest(team, may_be_banded=may_be_banded)
+    """Tiles take longer to make than they would save in the few cycles of a solve."""
+    return PreparedMatrix.from_rows(rows, width).fastest(team, may_be_banded=may_be_banded, may_be_tiled=False)
