@@ -126,6 +126,13 @@ def stack(vectors: Sequence[Array], like: Array) -> Array:
     return xp.stack(list(vectors)) if vectors else xp.zeros((0, like.shape[0]), dtype=like.dtype, device=device(like))
 
 
+def extremes(x: Array) -> tuple[float, float]:
+    """Return the least and the greatest entry of a real vector; NaN if it holds one."""
+    if isinstance(x, np.ndarray):  # for a short one, this is five times as quick as a reduction
+        return float(x[x.argmin()]), float(x[x.argmax()])
+    return float(namespace(x).min(x)), float(namespace(x).max(x))
+
+
 def all_finite(x: Array) -> bool:
     xp = namespace(x)
     return bool(xp.all(xp.isfinite(x)))

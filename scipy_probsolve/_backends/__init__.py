@@ -47,7 +47,7 @@ def _compiled_backends() -> Callable[[System], Callable[[], Backend]]:
 
 
 def _numba_repays(system: System, step_limit: float, columns: int) -> bool:
-    if not system.cost.has_work_to_fuse:
+    if not system.cost.fusing_repays(step_limit):
         return False
     if _COMPILED in sys.modules or system.space.distributed:  # pylops-mpi has loaded Numba
         return True

@@ -10,6 +10,9 @@ NUMBA_SECONDS = 0.5  # to load it and its cached kernels
 ENTRIES_THAT_REPAY_NUMBA = 1.5e9  # BLAS and SciPy get through them in about that time
 ENTRIES_PER_CALL = 15_000  # Python's overhead in one iteration
 STEPS_WITH_A_GOOD_M = 20  # what a multigrid cycle or an incomplete factor usually needs
+STEPS_THAT_REPAY_A_PROGRAM = (
+    3  # with short vectors, laying out the compiled tasks takes as long as they save in so many
+)
 
 STEPS_THAT_REPAY_CONVERSION = 20  # of a sparse matrix, which takes about five products and saves a quarter of each
 ENTRIES_THAT_REPAY_CONVERSION = 1_000_000  # Python's own share of a conversion
@@ -57,10 +60,9 @@ class Cost(NamedTuple):
             return self.entries + 6 * self.rows + ENTRIES_PER_CALL
         return 0 if self.storage == "dense" else 2 * self.rows
 
-    @property
-    def has_work_to_fuse(self) -> bool:
+    def fusing_repays(self, step_limit: float) -> bool:
         """Short vectors are in cache already, so beside a product that is not ours fusing gains nothing."""
-        return self.storage == "sparse" or self.rows > BLAS_CHUNK
+        return self.rows > BLAS_CHUNK or (self.storage == "sparse" and step_limit > STEPS_THAT_REPAY_A_PROGRAM)
 
     def numba_repays(self, work_so_far: float, step_limit: float, columns: int, has_good_M: bool) -> bool:
         # An ordinary discretisation in two dimensions needs a small multiple of √N steps.

@@ -7,8 +7,19 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from .._arrays import Array, all_finite, cast, copy_of, floating, is_complex, namespace, numpy_dtype, power_of_two
-from .._operators import Diagonal, MatrixLike, Operator, Stored, dense
+from .._arrays import (
+    Array,
+    all_finite,
+    cast,
+    copy_of,
+    extremes,
+    floating,
+    is_complex,
+    namespace,
+    numpy_dtype,
+    power_of_two,
+)
+from .._operators import Diagonal, MatrixLike, Operator, Stored
 from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
 from .costs import Cost
@@ -38,9 +49,9 @@ class Memo:
 
 def spread(sizes: Array) -> float:
     """Return the largest over the smallest, but for zeros, which are the rows of isolated nodes."""
-    xp = namespace(sizes)
-    largest, smallest = float(xp.max(sizes)), float(xp.min(sizes))
+    smallest, largest = extremes(sizes)
     if not smallest:
+        xp = namespace(sizes)
         smallest = float(xp.min(xp.where(sizes > 0, sizes, xp.full_like(sizes, largest))))
     return largest / smallest if smallest else 1.0
 
@@ -87,7 +98,7 @@ class System:
         found = M.as_diagonal()
         diagonal = M.diagonal() if found is None else found.values
         diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
-        peak = dense.largest(diagonal)
+        peak = extremes(abs(diagonal))[1] if M.shape[0] else 0.0
         if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
             raise ValueError("M contains NaN or infinity")
         scale = 1 / power_of_two(peak) if peak else 1.0

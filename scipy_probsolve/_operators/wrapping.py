@@ -37,6 +37,8 @@ def as_operator(matrix: MatrixLike, name: str = "matrix") -> Operator:
     """
     if isinstance(matrix, Operator):
         return matrix
+    if type(matrix) is np.ndarray and matrix.ndim == 2 and matrix.dtype.kind in "fc":  # inner loops notice the rest
+        return Explicit(matrix)
     refuse_gradient(matrix, name)
     if is_pydata_sparse_array(matrix) and matrix.ndim == 2:
         matrix = matrix.asformat("coo").to_scipy_sparse()

@@ -54,7 +54,8 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
             measured = measure_start(system, b, b_norm, x0)
             starts.append(Start(measured, int(measured.x is not None)))
     solve = Solve(name, system, [], options, Layout(system.space, problem.many, problem.like))
-    starts[:1] = [start._replace(products=start.products + spent) for start in starts[:1]]
+    if starts and spent:
+        starts[0] = starts[0]._replace(products=starts[0].products + spent)
     _start_drivers(solve, problem.sides, starts, memory, [[] for _ in starts])
     _let_climb(solve, problem.ladder, memory)
     solve.incoming = problem.incoming

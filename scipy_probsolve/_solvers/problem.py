@@ -205,7 +205,8 @@ def _system(
 
 
 def _checked_vector(values: Array, name: str, system: System) -> tuple[Array, float]:
-    vector = namespace(values).reshape(cast(values, system.dtype, copy=True), (-1,))
+    vector = cast(values, system.dtype, copy=True)
+    vector = vector if vector.ndim == 1 else namespace(vector).reshape(vector, (-1,))
     norm = system.space.norm(vector)
     if not norm < math.inf:
         with system.space.together():
