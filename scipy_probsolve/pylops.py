@@ -83,7 +83,7 @@ class CG(Solver):
         return self._solve.estimate()
 
     def _residual(self) -> float:
-        return float(np.linalg.norm(self._solve.residual_norm))
+        return math.hypot(*[driver.norms[-1] for driver in self._solve.drivers])
 
     @property
     def posterior(self) -> Posterior:
@@ -97,12 +97,9 @@ class CG(Solver):
         """
         if not hasattr(self, "_solve"):
             raise RuntimeError("call setup before step")
-        try:
-            if self._solve.step():
-                self.iiter += 1
-                self.cost.append(self._residual())
-        finally:
-            self._solve.rest()
+        if self._solve.step():  # its threads stay for the next step, and leave by themselves if none comes
+            self.iiter += 1
+            self.cost.append(self._residual())
         if show:
             print(f"{self.iiter:9}  {self.cost[-1]:.3e}")
         estimate = self._solve.estimate()
@@ -123,6 +120,7 @@ class CG(Solver):
             self.callback(x)
             if any(getattr(callback, "stop", False) for callback in self.callbacks or ()):
                 break
+        self._solve.rest()
         return x
 
     def finalize(self, show: bool = False) -> Result:

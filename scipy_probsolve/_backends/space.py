@@ -8,11 +8,28 @@ from functools import cache
 import numpy as np
 
 from .._arrays import Array, conj, copy_of, limits, namespace, numpy_dtype, on_device_of, power_of_two, to_host
+from .routines import routine
 
 # OpenBLAS threads longer vectors, and its spinning threads then slow every other pool in the process.
 BLAS_CHUNK = 8192
 # In a larger sum of squares, the terms that underflow do not count.
 SAFE_IN_SINGLE, SAFE_IN_DOUBLE = 1e-25, 1e-280
+
+
+def _suit_blas(u: np.ndarray, v: np.ndarray) -> bool:
+    """On a short vector it takes a fraction of the time of NumPy's calls, and it never warns."""
+    return u.dtype is v.dtype and u.dtype.char in "dfDF" and 0 < len(u) == len(v) <= BLAS_CHUNK
+
+
+def plus_multiple(base: Array, factor: float, v: Array) -> Array:
+    """Return ``base + factor * v`` as a new vector, which may overflow. `base` is None for zero."""
+    if isinstance(base, np.ndarray) and _suit_blas(base, v):
+        return routine("axpy", v.dtype)(v, base.copy(), len(v), factor)
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = v * factor
+        if base is not None:
+            result += base
+    return result
 
 
 def local_dot(u: Array, v: Array) -> Array:
@@ -21,7 +38,7 @@ def local_dot(u: Array, v: Array) -> Array:
         with np.errstate(all="ignore"):  # some libraries are built on NumPy
             return namespace(u).vecdot(u, v)
     if len(u) <= BLAS_CHUNK:
-        return np.vdot(u, v).item()
+        return routine("dotc", u.dtype)(u, v) if _suit_blas(u, v) else np.vdot(u, v).item()
     split = len(u) - len(u) % BLAS_CHUNK
     with np.errstate(all="ignore"):
         head = np.vecdot(u[:split].reshape(-1, BLAS_CHUNK), v[:split].reshape(-1, BLAS_CHUNK))

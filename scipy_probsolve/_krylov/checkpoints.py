@@ -8,10 +8,9 @@ import sys
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from .._arrays import DENSE_LIMIT_BYTES, Array, copy_of, namespace, stack
 from .._backends.base import Backend
+from .._backends.space import plus_multiple
 from .deflation import DeflationSpace
 
 ALL = sys.maxsize
@@ -113,23 +112,15 @@ class Checkpoints:
         self.whole.append((alpha, copy_of(backend.p), copy_of(backend.q)))
         self.keeps_whole = kept < self.memory.whole
 
-    @np.errstate(over="ignore", invalid="ignore")
-    def _moved(self, steps: Array) -> Array:
-        x = steps * self.unit
-        if self.base is not None:
-            x += self.base
-        return x
-
     def estimate(self) -> Array:
         self.backend.flush()
-        return self._moved(self.backend.s)
+        return plus_multiple(self.base, self.unit, self.backend.s)
 
     def latest_move(self, steps: int) -> tuple[Array, int]:
         """Return the sum of the latest steps, back to the checkpoint before the last, and their number."""
         self.backend.flush()
-        if not self.segments or (
-            len(self.segments) == 1 and steps > self.closed
-        ):  # the first steps are the least typical
+        # The first steps are the least typical.
+        if not self.segments or (len(self.segments) == 1 and steps > self.closed):
             return self.backend.s, steps - self.closed
         return self.backend.s + self.segments[-1].steps, steps - self.closed + self.segments[-1].length
 
@@ -141,7 +132,7 @@ class Checkpoints:
         self.segments.append(Segment(total, self.residual, after, steps - self.closed))
         if len(self.segments) > self.memory.segments:
             self.segments = thinned(self.segments, self.memory.segments)
-        self.base, self.residual, self.closed = self._moved(total), after, steps
+        self.base, self.residual, self.closed = plus_multiple(self.base, self.unit, total), after, steps
         self._plan()
 
     def freeze(self, steps: int, total: Array, residual: Array) -> History:

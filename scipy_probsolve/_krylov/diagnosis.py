@@ -14,10 +14,8 @@ from .evidence import Outcome
 from .lanczos import Lanczos
 
 PROBES = 2  # the products with A that it takes to probe it
-PERIODS = (
-    4093,
-    4099,
-)  # of the two probes: primes, which fall in step with no grid. Drawing every entry would take longer
+# Of the two probes: primes, which fall in step with no grid. Drawing every entry would take longer.
+PERIODS = (4093, 4099)
 REPLACED_ROWS = "If they set boundary values, put those values in x0 as well, or eliminate their columns too"
 OTHER_SOLVERS = "scipy.sparse.linalg.bicgstab or gmres"
 CONJUGATE = 0.01  # of the energy; a run that is this near to conjugate is described well by its coefficients

@@ -315,9 +315,8 @@ class Driver:
     def _finish(self, message: str, probe: bool = False, cause: str = "") -> None:
         """End short of the goal. With `probe`, spend a few products on finding out why."""
         self.info, self.message, norms = self.info or max(self.iterations, 1), message, self.norms
-        is_slow = len(norms) > 2 and norms[-1] > min(
-            PROGRESS * norms[0], REBOUND * min(norms)
-        )  # one step shows no cause
+        # One step shows no cause.
+        is_slow = len(norms) > 2 and norms[-1] > min(PROGRESS * norms[0], REBOUND * min(norms))
         if not cause and (
             probe or (self.info > 0 and (self.rule.needs_beliefs or is_slow or not self.system.has_cheap_M))
         ):

@@ -340,10 +340,9 @@ class Posterior:
         findings = _storage.load(path)
         n = findings.layout.space.size
         for name, operator in (("A", A), ("M", M)):
-            if not (operator is None or isinstance(operator, str)) and (shape := as_operator(operator, name).shape) != (
-                n,
-                n,
-            ):
+            if operator is None or isinstance(operator, str):
+                continue
+            if (shape := as_operator(operator, name).shape) != (n, n):
                 raise ValueError(f"{name} has shape {shape}, but the posterior is over {n} unknowns")
         return cls(findings, (A, M), was_stored=True)
 

@@ -56,12 +56,12 @@ class Solve:
 
     def step(self) -> bool:
         """Move every running column one step on, and tell whether any x has moved."""
-        running = self.running()
-        before = sum([len(driver.norms) for driver in running])
-        if running:
-            self.sweep(running)
-        has_moved = sum([len(driver.norms) for driver in running]) > before
-        if running and self.review is not None:
+        if not (running := self.running()):
+            return False
+        steps = [len(driver.norms) for driver in running]
+        self.sweep(running)
+        has_moved = [len(driver.norms) for driver in running] > steps
+        if self.review is not None:
             self.review(self)
         return has_moved
 

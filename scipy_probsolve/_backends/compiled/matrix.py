@@ -18,9 +18,8 @@ from .renumbering import Numbering, misses_cache, would_gain
 from .tasks import Operands, Program, Task, split_rows
 from .team import Team
 
-MOST_MISMATCH = (
-    8 * SYMMETRY_ULPS
-)  # eps, in a row of the product with tiles: the asymmetry of a few entries, and rounding
+# In eps, for a row of the product with tiles: the asymmetry of a few entries, and rounding.
+MOST_MISMATCH = 8 * SYMMETRY_ULPS
 
 
 class _Product(NamedTuple):

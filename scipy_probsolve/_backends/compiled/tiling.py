@@ -64,9 +64,8 @@ def _place(height: int, lane: int, column: Scalar) -> tuple[int, int]:
     """Return the first column of an entry's tile, and its place there."""
     if height == RUN:
         return column - lane, lane
-    first = height * (
-        column // 3 if height == 3 else column // 4 if height == 4 else column // 6
-    )  # constants divide fast
+    # Dividing by a constant is several times as fast.
+    first = height * (column // 3 if height == 3 else column // 4 if height == 4 else column // 6)
     return first, lane + height * (column - first)
 
 
