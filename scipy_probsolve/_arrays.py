@@ -1,7 +1,7 @@
 """Helpers that work alike on NumPy arrays and on those of other array libraries."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from numbers import Number
 from types import ModuleType
@@ -96,6 +96,11 @@ def copy_of(x: Array) -> Array:
 
 def conj(x: Array) -> Array:
     return namespace(x).conj(x) if is_complex(x) else x
+
+
+def by_parts(apply: Callable[[Array], Array], x: Array) -> Array:
+    """Apply a map that takes only real arrays, and returns a new one each time, to a complex one."""
+    return apply(namespace(x).real(x)) + 1j * apply(namespace(x).imag(x))
 
 
 def to_host(x: Array) -> np.ndarray:

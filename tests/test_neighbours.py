@@ -80,6 +80,7 @@ def test_least_squares_carries_the_noise_of_a_belief():
         ({"NRegs": [np.eye(3)]}, "NRegs"),
         ({"NRegs": [OP], "epsNRs": [1, 2]}, "epsNRs"),
         ({"Regs": OP}, "Regs must be a list"),
+        ({"Weight": np.tril(np.ones((30, 30)))}, "Weight is not symmetric"),
         ({"Weight": -np.ones(30)}, "Weight has a negative"),
         ({"engine": "best"}, "engine"),
         ({"niter": 3}, "least_squares"),

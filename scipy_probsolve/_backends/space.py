@@ -144,6 +144,11 @@ class Space:
         return on_device_of(like, np.resize(values.astype(numpy_dtype(like)), n))
 
 
+def norm_of_entries(values: Array) -> float:
+    """Return the 2-norm of an array of any shape that one process holds."""
+    return Space(tuple(values.shape)).norm(namespace(values).reshape(values, (-1,)))
+
+
 def _noise(seed: int, offset: int, size: int) -> np.ndarray:
     return np.random.default_rng([seed, offset]).standard_normal(size)
 

@@ -1,5 +1,6 @@
 """A checked linear system, in the form that the backends take."""
 
+import copy
 import math
 from dataclasses import dataclass
 from time import perf_counter
@@ -164,9 +165,14 @@ class System:
         if not UNEVEN < spread(sizes if M is None else sizes * abs(M.values)) < math.inf:
             return None
         xp = namespace(sizes)
-        system = self.with_M(Diagonal(1 / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))), None)
-        if isinstance(self.A, NormalEquations):  # a run on the residual has no data, so it takes them as any operator
-            system.A = Scaled(self.A, 1.0)
+        return self.with_M(Diagonal(1 / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))), None).for_any_b()
+
+    def for_any_b(self) -> "System":
+        """Return it for right-hand sides that come with no data, where normal equations serve as any operator."""
+        if not isinstance(self.A, NormalEquations):
+            return self
+        system = copy.copy(self)
+        system.A = Scaled(self.A, 1.0)
         return system
 
     def times(self, v: Array) -> Array:

@@ -60,3 +60,7 @@ class WithCommonScale(SymmetricKronecker):
         raise np.linalg.LinAlgError("the covariance of a posterior is singular along what has been observed")
 
     slogdet = inv
+
+
+def symmetric_covariance(W: Operator, spread: float) -> SymmetricKronecker:
+    return WithCommonScale(W, spread) if spread else SymmetricKronecker(W)

@@ -34,9 +34,8 @@ def condition(mean: Operator, W: Operator, S: np.ndarray, Y: np.ndarray, symmetr
         fresh -= W.observed @ (W.along.T @ fresh)
         if symmetric and W.observed.size:
             mismatch = W.observed.T @ surprise
-            if np.any(
-                abs(mismatch) > rounding * np.sqrt(np.einsum("ij,ij->j", W.observed, W.observed))[:, None] * sizes
-            ):  # the full test costs O(N M²)
+            lengths = np.sqrt(np.einsum("ij,ij->j", W.observed, W.observed))
+            if np.any(abs(mismatch) > rounding * lengths[:, None] * sizes):  # the full test costs O(N M²)
                 allowed = _norms(W.observed)[:, None] * sizes + _norms(mean.apply(W.observed))[:, None] * _norms(S)
                 if np.any(abs(mismatch) > rounding * allowed):
                     _contradiction("they are not symmetric with earlier ones")

@@ -11,7 +11,6 @@ import numpy as np
 from .._arrays import Array, cast, is_complex, namespace, numpy_dtype, zeros_like
 from .._operators import Diagonal, LowRankUpdate, Operator, dense
 from .._operators.composite import Product, Scaled, SideBySide, Sum
-from . import tails
 from .maps import TimesColumns, simplified
 from .normal import Normal
 from .sources import Term, bounded
@@ -58,7 +57,6 @@ class Derived(Normal):
         return reduce(namespace(self._mean).hypot, (part.std for part in self._parts))
 
     def _half_width(self, confidence: float) -> Array:
-        tails.require_confidence(confidence)
         return reduce(namespace(self._mean).hypot, (part._half_width(confidence) for part in self._parts))
 
     def logpdf(self, x: Array) -> Array:

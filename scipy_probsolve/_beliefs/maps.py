@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from array_api_compat import is_pydata_sparse_array
 
 from .._arrays import Array, is_device_array, namespace, numpy_dtype, on_device_of, refuse_if_huge
-from .._operators import Diagonal, Explicit, Kronecker, MatrixLike, Operator, Sparse, as_operator
+from .._operators import Diagonal, Kronecker, MatrixLike, Operator, Sparse, as_operator
 from .._operators.base import is_operator
 from .._operators.composite import Product, Scaled, Sum
 from .._operators.wrapping import is_cupy_sparse
@@ -29,12 +29,15 @@ class Selection(Operator):
     def apply(self, X: Array) -> Array:
         return namespace(X).take(X, on_device_of(X, self.index), axis=0)
 
-    def as_matrix(self) -> sp.csr_array:
+    def _on_host(self) -> sp.csr_array:
         count = len(self.index)
         return sp.csr_array((np.ones(count, self.dtype), self.index, np.arange(count + 1)), self.shape)
 
+    def _as_matrix(self) -> MatrixLike:
+        return self._on_host() if self._like is None else None
+
     def _adjoint(self) -> Operator:
-        return Sparse(self.as_matrix().T)
+        return Sparse(self._on_host().T)
 
     def _squared_row_norms(self, weights: Array) -> Array:
         return self._apply_vector(weights)
@@ -78,7 +81,7 @@ def simplified(mapping: Operator) -> Operator:
         inner = simplified(mapping.operator)
         if isinstance(inner, TimesColumns) and not mapping.factor.imag:
             return inner.with_columns(inner.R * mapping.factor.real)
-        matrix = _matrix(inner)
+        matrix = inner._as_matrix()
         return Scaled(inner, mapping.factor) if matrix is None else as_operator(matrix * mapping.factor)
     if isinstance(mapping, Product):
         left, right = simplified(mapping.left), simplified(mapping.right)
@@ -95,7 +98,7 @@ def simplified(mapping: Operator) -> Operator:
 
 
 def _combined(parts: list[Operator], join: Callable[[Array, Array], Array], shape: tuple[int, int]) -> Operator | None:
-    matrices = [_matrix(part) for part in parts]
+    matrices = [part._as_matrix() for part in parts]
     if any(matrix is None for matrix in matrices):
         return None
     if not all(map(sp.issparse, matrices)) and shape[0] * shape[1] > MOST_ENTRIES:
@@ -104,20 +107,6 @@ def _combined(parts: list[Operator], join: Callable[[Array, Array], Array], shap
     for matrix in matrices[1:]:
         total = join(total, matrix)
     return as_operator(total)
-
-
-def _matrix(part: Operator) -> Array:
-    if part._like is not None:
-        return None
-    if isinstance(part, Selection):
-        return part.as_matrix()
-    if isinstance(part, EachColumn) and sp.issparse(inner := _matrix(part.W)):
-        return sp.kron(inner, sp.eye_array(part.count), format="csr")
-    if isinstance(part, Diagonal):
-        return sp.diags_array(part.values, format="csr")
-    if isinstance(part, Sparse):
-        return sp.csr_array(part.matrix)
-    return part.matrix if isinstance(part, Explicit) else None
 
 
 class EachColumn(Operator):
@@ -132,6 +121,10 @@ class EachColumn(Operator):
         return xp.reshape(
             self.W.apply(xp.reshape(X, (self.W.shape[1], self.count * columns))), (self.shape[0], columns)
         )
+
+    def _as_matrix(self) -> MatrixLike:
+        W = self.W._as_matrix()
+        return sp.kron(W, sp.eye_array(self.count), format="csr") if sp.issparse(W) else None
 
     def _adjoint(self) -> Operator:
         return EachColumn(self.W.H, self.count)

@@ -37,7 +37,7 @@ from .._operators import (
 from .._operators.base import is_operator
 from .._operators.covariances import covariance_sum, plus_outer
 from . import density, tails
-from .common_scale import WithCommonScale
+from .common_scale import WithCommonScale, symmetric_covariance
 from .conditioning import condition
 from .covariance import checked_covariance
 from .derived import Derived
@@ -110,7 +110,7 @@ class MatrixNormal:
             )
             self._V = self._W = W
             self._spread = cov.spread if isinstance(cov, WithCommonScale) else 0.0
-            self.cov: Operator = WithCommonScale(W, self._spread) if self._spread else SymmetricKronecker(W)
+            self.cov: Operator = symmetric_covariance(W, self._spread)
         else:
             self._V, self._W = _two_factors(cov, rows, columns)
             self.cov = Kronecker(self._V, self._W)
@@ -118,8 +118,7 @@ class MatrixNormal:
     def _with(self, mean: Operator, W: Operator) -> MatrixNormal:
         belief = MatrixNormal.__new__(MatrixNormal)
         V = W if self._is_symmetric else self._V
-        cov = SymmetricKronecker(W) if self._is_symmetric else Kronecker(V, W)
-        cov = WithCommonScale(W, self._spread) if self._spread else cov
+        cov = symmetric_covariance(W, self._spread) if self._is_symmetric else Kronecker(V, W)
         kept = {name: getattr(self, name) for name in ("shape", "_is_symmetric", "_spread", "_dof", "_rounding")}
         vars(belief).update(kept, mean=mean, cov=cov, _V=V, _W=W)
         return belief
@@ -226,9 +225,9 @@ class MatrixNormal:
         if not math.isfinite(factor := float(factor)):
             raise ValueError("cannot multiply a belief and NaN or infinity")
         (base, earlier), W = self._multiple_of or (self, 1.0), self._W._scaled(abs(factor))
-        cov = Kronecker(self._V._scaled(abs(factor)), W)
-        if self._is_symmetric:
-            cov = WithCommonScale(W, self._spread) if self._spread else SymmetricKronecker(W)
+        cov = (
+            symmetric_covariance(W, self._spread) if self._is_symmetric else Kronecker(self._V._scaled(abs(factor)), W)
+        )
         return self._related(self.mean._scaled(factor), cov, base, earlier * factor)
 
     __rmul__ = __mul__

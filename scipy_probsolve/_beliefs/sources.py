@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from .._arrays import Array, copy_of, floating, namespace, numpy_dtype, on_device_of
-from .._backends.space import Space
+from .._backends.space import norm_of_entries
 from .._operators import Diagonal, Explicit, LowRankUpdate, Operator, Stored, dense
 from .._operators.composite import Product, Scaled, Sum
 from . import tails
@@ -161,13 +161,9 @@ class Term(NamedTuple):
         return Term.of_columns(ENSEMBLE, columns @ on_device_of(columns, members))
 
 
-def _size(columns: Array) -> float:
-    return Space(tuple(columns.shape)).norm(namespace(columns).reshape(columns, (-1,)))
-
-
 def unit_guess(guess: Sequence[tuple[Array, float]]) -> Array:
     total: Array = sum(vector * weight for vector, weight in guess)
-    return total * (1 / (_size(total) or 1.0))
+    return total * (1 / (norm_of_entries(total) or 1.0))
 
 
 def _joined(first: Term, second: Term) -> Term:
@@ -181,7 +177,7 @@ def _joined(first: Term, second: Term) -> Term:
     assert one is not None and other is not None
     past = max(one.past, other.past, key=lambda past: past.solves)
     if one.source.token == SOLVERS.token:
-        sizes = [_size(term.columns) for term in (one, other)]
+        sizes = [norm_of_entries(term.columns) for term in (one, other)]
         past = past._replace(blur=(sizes[0] * one.past.blur + sizes[1] * other.past.blur) / (sum(sizes) or 1.0))
     return Term.of_columns(one.source, one.columns + other.columns, past)
 
@@ -198,6 +194,17 @@ def _are_several(solved: Sequence[Term]) -> bool:
     return len(solved) > 1 and (solved[0].is_drawn or len({term.source.token for term in solved}) > 1)
 
 
+def _has_ensemble(terms: Sequence[Term]) -> bool:
+    return any(term.source.token == ENSEMBLE.token for term in terms)
+
+
+def _as_drawn_before(term: Term) -> Term | None:
+    """Beside the ensemble, a source that some belief holds in it must be held there too."""
+    if term.source.role == "noise" and term.source.is_folded:
+        return (drawn := term.drawn()) and drawn.folded()
+    return term
+
+
 def merged(terms: Sequence[Term], size: int) -> list[Term]:
     """Add up those that share a source, also where another belief has already reduced it.
 
@@ -209,15 +216,8 @@ def merged(terms: Sequence[Term], size: int) -> list[Term]:
         others = [term for term in terms if term.source.role not in ("solver", "blur")]
         terms = with_blur([*_by_source(term.drawn() for term in solved), *others])
     found = _by_source(terms)
-    tokens = {term.source.token for term in found}
-
-    def consistent(term: Term) -> Term | None:
-        source = term.source
-        if source.role == "noise" and source.is_folded and ENSEMBLE.token in tokens:
-            return (drawn := term.drawn()) and drawn.folded()
-        return term
-
-    found = _by_source(map(consistent, found)) if ENSEMBLE.token in tokens else found
+    if _has_ensemble(found):
+        found = _by_source(map(_as_drawn_before, found))
     if len(found) > 2 * MEMBERS or max((term.length for term in found), default=0) > LONGEST_MAP:
         return with_blur(bounded(found))
     return found
@@ -229,14 +229,13 @@ def bounded(terms: Iterable[Term]) -> list[Term]:
     exact = [term for term in found if term.source.token not in (SOLVERS.token, ENSEMBLE.token)]
     if sum(term.columns.shape[1] for term in exact) > MEMBERS:
         return _by_source(term.folded() for term in found)
-    has_ensemble = any(term.source.token == ENSEMBLE.token for term in found)
-    return _by_source(term.folded() if has_ensemble and term.source.is_folded else term for term in found)
+    return _by_source(map(_as_drawn_before, found)) if _has_ensemble(found) else found
 
 
 def with_blur(terms: list[Term]) -> list[Term]:
     """Add what the estimate of the solvers' error may have missed, spread evenly over the entries."""
     for term in terms:
-        if term.source.token == SOLVERS.token and (size := _size(columns := term.columns)):
+        if term.source.token == SOLVERS.token and (size := norm_of_entries(columns := term.columns)):
             even = namespace(columns).full_like(abs(columns[:, 0]), 1 / columns.shape[0])
             source = Source(Diagonal(even), max(term.past.blur, LEAST_BLUR) * size, BLUR_DOF, "blur")
             source.is_complex = numpy_dtype(columns).kind == "c"

@@ -16,8 +16,6 @@ from .._solvers.options import Options
 from .._solvers.problem import check_problem
 from .whitened import whitened
 
-BOTH = "sparse_inverse and low_rank"
-
 
 def subject_of(A: Operator, M: MatrixLike = None) -> tuple[Subject, Operator | None]:
     """Return A with no M, and M as it was checked."""
@@ -60,7 +58,7 @@ class Analysis:
     @property
     def setup_seconds(self) -> float:
         is_built = self.subject.storage == "dense" and self._given_whitening is None
-        return methods.METHODS[BOTH](self.subject).seconds if is_built else 0.0
+        return methods.METHODS[methods.BOTH](self.subject).seconds if is_built else 0.0
 
     @cached_property
     def whitening(self) -> Whitening:
@@ -69,7 +67,7 @@ class Analysis:
         if self._given_whitening is not None:
             return self._given_whitening
         if name in ("auto", "multigrid", "cholesky"):
-            name = {"dense": BOTH, "sparse": "jacobi"}.get(subject.storage) or (
+            name = {"dense": methods.BOTH, "sparse": "jacobi"}.get(subject.storage) or (
                 "low_rank" if self.ladder.has_outliers() else "none"
             )
         if name == "jacobi":
@@ -102,12 +100,7 @@ class Analysis:
     def preconditioned(self) -> System | None:
         """Return A with an M that has no known factor, where that is the better one to solve with."""
         subject, M = self.subject, self.given
-        if (
-            M is None
-            and self.request == "auto"
-            and subject.storage == "sparse"
-            and subject.is_nearly_singular
-            or self.request == "multigrid"
-        ):
+        is_free_to_choose = M is None and self.request == "auto" and subject.storage == "sparse"
+        if self.request == "multigrid" or (is_free_to_choose and subject.is_nearly_singular):
             M = self._built("multigrid")
         return None if M is None or self._given_whitening is not None else subject.system.with_M(M, None)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from .._backends.costs import STEPS_PER_M
 from .._beliefs.normal import Normal
 from .._operators import Diagonal
 from .._preconditioners import methods
@@ -20,7 +21,6 @@ from .sampling import Tolerance, sample
 
 LIKELY_STEPS = 160  # of all probes together, in an easy case
 BLOCK_GAIN = 4  # how much faster a dense matrix multiplies each vector of a block
-STEPS_PER_M = 5  # that an M with no factor is taken to cost
 PROBE_SECONDS = 1e-4  # of Python's, in a step and its share of the looks
 
 

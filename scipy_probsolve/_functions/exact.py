@@ -17,9 +17,8 @@ from .._preconditioners.cholesky import Cholesky
 from .._preconditioners.subject import Subject
 from .analysis import Analysis, subject_of
 
-ROUNDING = 16 * float(
-    np.finfo(float).eps
-)  # over a pivot's share of its diagonal entry: the relative error to expect in that pivot
+# Over a pivot's share of its diagonal entry, it is the relative error to expect in that pivot.
+ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 class Plan(NamedTuple):

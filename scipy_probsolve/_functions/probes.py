@@ -41,6 +41,7 @@ class Probe:
         self.recurrence = Recurrence(backend, [], [])
         self.recurrence.turn()
         self.steps, self.next_look, self.is_cut_short = 0, 1, False
+        self._run: Lanczos | None = None
 
     def step(self, product: np.ndarray | None = None) -> None:
         if self.steps < self.room:
@@ -52,7 +53,7 @@ class Probe:
         except Breakdown as breakdown:
             raise (np.linalg.LinAlgError if breakdown.finite else ValueError)(breakdown.why) from None
         self.recurrence.turn()
-        self.steps += 1
+        self.steps, self._run = self.steps + 1, None
         if self.recurrence.rhos[-2].real < 0:
             raise np.linalg.LinAlgError("M is not positive definite")
         if self.recurrence.alphas[-1].real < 0:
@@ -67,7 +68,9 @@ class Probe:
         return self.rho <= self.eps**2 * abs(self.recurrence.rhos[0])
 
     def run(self) -> Lanczos:
-        return Lanczos(tuple(self.recurrence.alphas), tuple(self.recurrence.rhos))
+        """It is kept until the next step, with all that has been worked out from it."""
+        self._run = self._run or self.recurrence.frozen()
+        return self._run
 
     def solution(self) -> np.ndarray:
         self.backend.flush()
@@ -86,7 +89,7 @@ class Probes:
 
     def __init__(self, system: System, maxiter: int | None = None, affordable_steps: float = math.inf) -> None:
         self.system, self.affordable_steps, self.steps = system, affordable_steps, 0
-        self.limit, n = MOST_STEPS if maxiter is None else max(maxiter, 1), system.space.size
+        self.limit, n = maxiter or MOST_STEPS, system.space.size
         like = np.zeros(n, system.dtype)
         self.width = max(1, min(WIDEST, BLOCK_ENTRIES // n)) if system.shares_products(like) else 1
         self._backend: Callable[[], Backend] = partial(BlasBackend, system)

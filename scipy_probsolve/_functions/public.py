@@ -69,10 +69,10 @@ def logdet(
     """
     aim, limit, operator = _tolerance(rtol, atol, Tolerance(1e-3, 1.0)), _limit(maxiter), checked(A)
     if isinstance(operator, Inverse):
-        belief = logdet(operator.inv(), rtol=aim.rtol, atol=aim.atol, maxiter=limit, rng=rng, progress=progress)
-        return Normal._unchecked(-belief.mean, belief._unit_cov, belief.scale, belief.dof)
+        return -logdet(operator.inv(), rtol=aim.rtol, atol=aim.atol, maxiter=limit, rng=rng, progress=progress)
     if _is_structured(operator):
-        return _structured(np.array(operator.logdet() if operator.shape[0] else 0.0), operator, operator.shape[0])
+        n = operator.shape[0]
+        return _structured(np.array(operator.logdet() if n else 0.0), operator, _inverse(operator), n)
     analysis = Analysis(operator, M, progress)
     return _scalar(estimated_logdet(analysis, exact.plan(analysis), aim, limit, rng))
 
@@ -130,8 +130,11 @@ def inverse_trace(
         inverse, rounding = exact.inverse(factor, analysis.subject)
         return exactly(found := traces(inverse), rounding * abs(found))
 
-    if not factors or (_is_structured(operator) and all(_has_cheap_trace(one, operator) for one in factors)):
-        belief = _structured(traces(operator.inv() if factors and operator.shape[0] else operator), operator)
+    if not factors:
+        return exactly(np.empty(0), np.empty(0))
+    inverse = _inverse(operator) if _is_structured(operator) else None
+    if inverse is not None and all(operator.shape[0] <= ANNOUNCED or has_cheap_trace(inverse, B) for B in factors):
+        belief = _structured(traces(inverse), operator, inverse)
     else:
         analysis = Analysis(operator, M, progress)
         plan, quantity = exact.plan(analysis, True, factors), partial(InverseTrace, analysis, factors, is_real)
@@ -170,7 +173,8 @@ def inverse_diagonal(
     """
     aim, limit, operator = _tolerance(rtol, atol, Tolerance(0.1, 0.0)), _limit(maxiter), checked(A)
     if _is_structured(operator):
-        return _structured(operator.inv().diagonal().real if operator.shape[0] else np.empty(0), operator)
+        inverse = _inverse(operator)
+        return _structured(inverse.diagonal().real if operator.shape[0] else np.empty(0), operator, inverse)
     analysis = Analysis(operator, M, progress)
 
     def from_factor(factor: Cholesky) -> Normal:
@@ -195,11 +199,8 @@ def _limit(maxiter: int | None) -> int | None:
 
 
 def _factor(B: MatrixLike, A: Operator) -> Operator:
-    factor = (
-        Diagonal(np.ones(A.shape[0], np.finfo(np.result_type(A.dtype, "f")).dtype))
-        if B is None
-        else as_operator(B, "B")
-    )
+    real = np.finfo(np.result_type(A.dtype, "f")).dtype
+    factor = Diagonal(np.ones(A.shape[0], real)) if B is None else as_operator(B, "B")
     if factor.shape != A.shape:
         raise ValueError(f"B has shape {factor.shape}, but A has shape {A.shape}")
     return (factor.as_diagonal() if isinstance(factor, Sparse) else None) or factor
@@ -220,16 +221,16 @@ def _is_update_of_a_factor(A: Operator) -> bool:
     return cholesky.forecast(subject_of(A.base)[0]).seconds < QUICK_FACTOR and A._route is not None
 
 
-def _has_cheap_trace(B: Operator, A: Operator) -> bool:
-    return A.shape[0] <= ANNOUNCED or has_cheap_trace(A.inv(), B)
+def _inverse(A: Operator) -> Operator:
+    return A.inv() if A.shape[0] else A
 
 
-def _structured(values: np.ndarray, A: Operator, more: float = 0.0) -> Normal:
+def _structured(values: np.ndarray, A: Operator, inverse: Operator, more: float = 0.0) -> Normal:
     """How well the inverse gives a vector back shows the rounding."""
     rounding = limits(A.dtype).eps ** STRUCTURED_ROUNDING
     if A.shape[0]:
         v = np.random.default_rng(0).standard_normal(A.shape[0])
-        rounding += float(abs(A.inv()._apply_vector(A._apply_vector(v)) - v).max())
+        rounding += float(abs(inverse._apply_vector(A._apply_vector(v)) - v).max())
     return exactly(values, rounding * (abs(values) + more))
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from .._arrays import Array, TooLarge, floating, is_complex, limits
+from .._arrays import Array, TooLarge, by_parts, floating, is_complex, limits
 from .._operators import Diagonal, Explicit, Operator, Sparse, Stored, definite, dense
 from .._operators.base import ANNOUNCED
 from .._operators.composite import Congruence, Product
@@ -111,7 +111,7 @@ class Power(Operator):
 
     def apply(self, X: Array) -> Array:
         if is_complex(X) and self.dtype.kind != "c":
-            return self.apply(X.real) + 1j * self.apply(X.imag)
+            return by_parts(self.apply, X)
         probes, out = Probes(self.system), np.empty(X.shape[::-1], self.dtype)
         for start in range(0, X.shape[1], probes.width):
             block = slice(start, start + probes.width)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.space import Space
+from .._backends.space import norm_of_entries
 from .._beliefs import tails
 from .._beliefs.normal import Normal
 from .._operators import Diagonal, LowRankUpdate
@@ -22,16 +22,12 @@ MOST_GROWTH = 4  # of the probes between two looks, since the spread of a few ma
 CONSTANT = 100  # eps; a control that varies less is the same for every probe
 
 
-def _norm(values: np.ndarray) -> float:
-    return Space(values.shape).norm(values.ravel())
-
-
 class Tolerance(NamedTuple):
     rtol: float
     atol: float
 
     def at(self, mean: np.ndarray) -> float:
-        return max(self.atol, self.rtol * _norm(mean))
+        return max(self.atol, self.rtol * norm_of_entries(mean))
 
 
 class Estimate(NamedTuple):
@@ -65,7 +61,7 @@ class Sums:
             design = np.column_stack([np.ones(groups), varying / varying.std(axis=0)])
             fit = np.linalg.pinv(design, rcond=eps**0.5)
             mean[j] = fit[0] @ values[:, j]
-            deviations[:, j] = (values[:, j] - design @ (fit @ values[:, j])) * _norm(fit[0]) / math.sqrt(dof)
+            deviations[:, j] = (values[:, j] - design @ (fit @ values[:, j])) * norm_of_entries(fit[0]) / math.sqrt(dof)
         deviations *= 1 + skew / self.count
         scale, truncation = tails.median_scale(dof), self.truncation / self.count
         reach = tails.half_width(CONFIDENCE, dof) * scale
@@ -74,7 +70,7 @@ class Sums:
         cov = LowRankUpdate(Diagonal(np.zeros(len(mean))), columns / unit)
         parts = math.sqrt(2) if mean.dtype.kind == "c" else 1.0  # all of the noise may lie in one part
         belief = Normal._unchecked(mean, cov, unit * scale * parts, dof)
-        return Estimate(belief, parts * reach * _norm(deviations), parts * _norm(truncation))
+        return Estimate(belief, parts * reach * norm_of_entries(deviations), parts * norm_of_entries(truncation))
 
 
 def sample(
@@ -93,7 +89,7 @@ def sample(
         if mean is None:
             value = np.sum(sums.values, axis=0) / sums.count if sums.count and not quantity.is_relative else own()
             return TRUNCATION_SHARE * (tolerance.rtol if value is None else tolerance.at(value))
-        return TRUNCATION_SHARE * tolerance.at(mean) / (_norm(mean) if quantity.is_relative else 1.0)
+        return TRUNCATION_SHARE * tolerance.at(mean) / (norm_of_entries(mean) if quantity.is_relative else 1.0)
 
     while True:
         while sums.count < wanted:
@@ -101,11 +97,8 @@ def sample(
             for reading in quantity.read(probes, (2 * signs - 1).astype(system.dtype), allowed):
                 sums.add(reading)
             report(sums.count, wanted)
-        (belief, noise, truncation), is_first = (
-            sums.estimate(float(np.finfo(system.dtype).eps), quantity.skew),
-            mean is None,
-        )
-        mean = belief.mean
+        belief, noise, truncation = sums.estimate(float(np.finfo(system.dtype).eps), quantity.skew)
+        is_first, mean = mean is None, belief.mean
         if math.hypot(noise, truncation) <= (aim := tolerance.at(mean)):
             return belief, ""
         if is_first and truncation > aim / 2 and not sums.is_cut_short:  # single probes overstated the quantity

@@ -98,17 +98,11 @@ class MatrixBeliefs:
     def _from_eigenvalues(self) -> tuple[Array, float, float]:
         D, xp = self.findings.M_diagonal, namespace(self.S)
         if self.run is not None:
-            return (
-                xp.full_like(self.S[0, :], _geometric_mean(self.unseen)),
-                1.0,
-                min(SPECTRUM_DOF, DOF_PER_STEP * self.run.steps),
-            )
+            dof = min(SPECTRUM_DOF, DOF_PER_STEP * self.run.steps)
+            return xp.full_like(self.S[0, :], _geometric_mean(self.unseen)), 1.0, dof
         D = xp.abs(D) if D is not None and bool(xp.all(D != 0)) else xp.ones_like(self.S[0, :])
-        return (
-            float(self._spectrum(self.Y, D)[-1]) / D,
-            1.0,
-            PAIRS_DOF,
-        )  # steps are smooth, so only the largest is typical
+        largest = float(self._spectrum(self.Y, D)[-1])  # steps are smooth, so only that one is typical
+        return largest / D, 1.0, PAIRS_DOF
 
     def _rms(self, diagonal: Array) -> float:
         return self.space.norm(diagonal) / math.sqrt(self.space.size)

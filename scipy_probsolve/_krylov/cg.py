@@ -4,6 +4,7 @@ import math
 from typing import Protocol
 
 from .._arrays import Array
+from .lanczos import Lanczos
 from .method import Breakdown
 
 
@@ -36,6 +37,9 @@ class Recurrence:
             raise _breakdown(rho, curvature)
         self.vectors.advance(alpha)  # x += α p,  r −= α q
         self.alphas.append(alpha)
+
+    def frozen(self) -> Lanczos:
+        return Lanczos(tuple(self.alphas), tuple(self.rhos))
 
 
 def _breakdown(rho: complex, curvature: complex) -> Breakdown:

@@ -132,7 +132,7 @@ class ConjugateMethod:
         rhos = [abs(rho) for rho in self.recurrence.rhos[-3:]]
         if len(rhos) < 3 or not rhos[0] < rhos[1] < rhos[2]:
             return False
-        return math.sqrt(rhos[0]) < BASIS_ROUNDING * self._run().likely_gap(epsilon(self.b))
+        return math.sqrt(rhos[0]) < BASIS_ROUNDING * self.recurrence.frozen().likely_gap(epsilon(self.b))
 
     def count_step(self, square: float) -> float:
         """Do what is due after a step that left rᴴr at `square`, and return the residual's norm."""
@@ -182,7 +182,7 @@ class ConjugateMethod:
         # What was learnt around a far-off start is all rounding at the size of the solution.
         if self.steps and not (afresh or is_far_off(max(start.norm, self.scaling.unit), self.b_norm, epsilon(self.b))):
             self.checkpoints.close(self.steps)
-            self.finished_runs.append(self._run())
+            self.finished_runs.append(self.recurrence.frozen())
             history = self.checkpoints.freeze(self.steps, None, None)
         else:
             self._scale(Scaling(residual_unit(start.norm, self.system.dtype), self.system.M_unit))
@@ -242,15 +242,14 @@ class ConjugateMethod:
 
     def indefiniteness(self, norms: Sequence[float]) -> str:
         """Describe what the present run plainly shows against a definite A and M."""
-        return diagnosis.indefiniteness([self._run()], norms, self.scaling.unit, epsilon(self.b), plain=True)
+        return diagnosis.indefiniteness(
+            [self.recurrence.frozen()], norms, self.scaling.unit, epsilon(self.b), plain=True
+        )
 
     def turned_run(self) -> Lanczos:
         if len(self.recurrence.rhos) == len(self.recurrence.alphas):
             self._turn()
-        return self._run()
-
-    def _run(self) -> Lanczos:
-        return Lanczos(tuple(self.recurrence.alphas), tuple(self.recurrence.rhos))
+        return self.recurrence.frozen()
 
     def freeze(self, x: Array, outcome: Outcome, copy: bool) -> ConjugateEvidence:
         backend, M_weight = self.backend, math.nan
@@ -269,7 +268,7 @@ class ConjugateMethod:
             residual=r,
             M_weight=M_weight,
             scaling=self.scaling,
-            lanczos=(*self.finished_runs, self._run()),
+            lanczos=(*self.finished_runs, self.recurrence.frozen()),
             deflation=None if self.deflation is None else self.deflation.freeze(),
             inheritance=self.inheritance,
             history=self.checkpoints.freeze(self.steps, s, r),

@@ -50,8 +50,10 @@ def probe(system: System, like: Array, name: Literal["A", "M"], weights: np.ndar
     return Probe(v, Au, space.dot(u, Av), epsilon(u) ** 0.5 * space.norm(Av * scales))
 
 
-def asymmetry(system: System, like: Array, name: Literal["A", "M"], seen: Probe | None = None) -> str:
-    """Describe A or M if a probe shows that it is not Hermitian."""
+def asymmetry(
+    system: System, like: Array, name: Literal["A", "M"], seen: Probe | None = None, for_rows: str = REPLACED_ROWS
+) -> str:
+    """Describe A or M if a probe shows that it is not Hermitian. `for_rows` is the advice where rows were replaced."""
     space, operator = system.space, system.A if name == "A" else system.given_M
     if operator is None or operator._is_hermitian:
         return ""
@@ -61,7 +63,7 @@ def asymmetry(system: System, like: Array, name: Literal["A", "M"], seen: Probe 
     if isinstance(operator, Stored) and operator.is_triangular():
         return f"{name} is not symmetric; only one triangle of it is stored"
     if isinstance(operator, Stored) and name == "A" and operator.has_replaced_rows():
-        return f"A is not symmetric, as some rows but not their columns were replaced. {REPLACED_ROWS}"
+        return f"A is not symmetric, as some rows but not their columns were replaced. {for_rows}"
     fault = "not symmetric"
     if system.dtype.kind == "c":
         is_symmetric = abs(form - space.dot(conj(Au), v)) <= tolerance

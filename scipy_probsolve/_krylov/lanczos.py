@@ -78,12 +78,16 @@ class Lanczos:
 
     def ritz_values(self, chosen: range | None = None) -> np.ndarray:
         """Return the Ritz values in increasing order, or the `chosen` among them. There is one for each step."""
-        diagonal, off_diagonal, unit = self._tridiagonal
+        diagonal, off_diagonal, _ = self._tridiagonal
         if chosen is None:
             values = eigvalsh_tridiagonal(diagonal, off_diagonal)
         else:
             values = eigvalsh_tridiagonal(diagonal, off_diagonal, "i", (chosen[0], chosen[-1]), tol=TINY)
-        return np.maximum(values, EPS / 16 * diagonal.max()) * unit  # anything smaller is rounding
+        return self._in_units(values)
+
+    def _in_units(self, eigenvalues: np.ndarray) -> np.ndarray:
+        diagonal, _, unit = self._tridiagonal
+        return np.maximum(eigenvalues, EPS / 16 * diagonal.max()) * unit  # anything smaller is rounding
 
     @cached_property
     def smallest(self) -> float:
@@ -102,9 +106,9 @@ class Lanczos:
 
     @cached_property
     def _eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
-        diagonal, off_diagonal, unit = self._tridiagonal
+        diagonal, off_diagonal, _ = self._tridiagonal
         values, vectors = eigh_tridiagonal(diagonal, -off_diagonal)  # the residuals' own signs
-        return np.maximum(values, EPS / 16 * diagonal.max()) * unit, vectors
+        return self._in_units(values), vectors
 
     def quadrature(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the nodes and the weights of Gauss's rule for rᴴf(A) r, where r is the first residual."""

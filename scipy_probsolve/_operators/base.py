@@ -60,6 +60,10 @@ class Operator(LinearOperator):
         """Whether `inv` and `logdet` follow from the structure, at about the cost of a few products."""
         return False
 
+    def _as_matrix(self) -> MatrixLike:
+        """Return it as a NumPy array or in compressed rows, if it is stored on the host. It may be the caller's own."""
+        return None
+
     def _solve_for(self, belief: Any) -> Any:
         """Return the product with a belief, where that is a solve which can carry its uncertainty."""
         return None
@@ -214,11 +218,11 @@ class Operator(LinearOperator):
             raise ValueError(f"{request} needs a square operator, not one of shape {self.shape}")
         return self.shape[0]
 
-    def _probe(self, columns: np.ndarray, request: str) -> Iterator[tuple[slice, Array]]:
+    def _probe(self, columns: np.ndarray, request: str, at_any_cost: bool = False) -> Iterator[tuple[slice, Array]]:
         """Yield the chosen columns in blocks, each with its slice of `columns`."""
         dtype = floating(self.dtype)
         refuse_if_huge((self.shape[0], len(columns)), dtype, request)
-        if len(columns) > definite.LARGE and request != "todense()" and self._is_dear:
+        if len(columns) > definite.LARGE and not at_any_cost and self._is_dear:
             raise TooLarge(f"{request} would take {len(columns):,} solves. Use inverse_diagonal or inverse_trace")
         width = max(1, PROBE_BLOCK_ENTRIES // max(*self.shape, 1))
         for start in range(0, max(len(columns), 1), width):
@@ -233,7 +237,7 @@ class Operator(LinearOperator):
         return self._densified()
 
     def _densified(self) -> Array:
-        blocks = [block for _, block in self._probe(np.arange(self.shape[1]), "todense()")]
+        blocks = [block for _, block in self._probe(np.arange(self.shape[1]), "todense()", at_any_cost=True)]
         return namespace(blocks[0]).concat(blocks, axis=1)
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:

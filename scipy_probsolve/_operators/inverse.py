@@ -11,6 +11,11 @@ from . import definite
 from .base import Operator
 
 
+def slogdet_of_inverse(operator: Operator) -> tuple[complex, float]:
+    sign, logarithm = operator.slogdet()
+    return sign.conjugate(), -logarithm
+
+
 class Inverse(Operator):
     """A subclass gives `inv`. What can be read from that operator takes no solves."""
 
@@ -34,8 +39,7 @@ class Inverse(Operator):
 
     def slogdet(self) -> tuple[complex, float]:
         """Return the sign of the determinant and the logarithm of its size."""
-        sign, logarithm = self.inv().slogdet()
-        return sign.conjugate(), -logarithm
+        return slogdet_of_inverse(self.inv())
 
     def __getstate__(self) -> dict[str, object]:
         state: Any = super().__getstate__()  # SciPy may have its own part

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._arrays import (
     Array,
@@ -79,6 +80,9 @@ class Explicit(Stored):
     def stored_values(self) -> Array:
         return self.matrix
 
+    def _as_matrix(self) -> MatrixLike:
+        return self.matrix if self._like is None else None
+
     def in_precision(self, dtype: np.dtype) -> Explicit:
         return self if self.dtype == dtype else Explicit(cast(self.matrix, dtype))
 
@@ -143,6 +147,9 @@ class Diagonal(Stored):
 
     def stored_values(self) -> Array:
         return self.values
+
+    def _as_matrix(self) -> MatrixLike:
+        return sp.diags_array(self.values, format="csr") if self._like is None else None
 
     def in_precision(self, dtype: np.dtype) -> Diagonal:
         return Diagonal(cast(self.values, dtype))

@@ -25,6 +25,7 @@ from .._arrays import (
 from . import dense, updated_inverse
 from .base import MatrixLike, Operator
 from .composite import Product, SideBySide
+from .inverse import slogdet_of_inverse
 from .leaves import Diagonal, Explicit, Stored
 from .wrapping import as_operator
 
@@ -233,8 +234,7 @@ class OnSubspace(Explicit):
         return self._inverse
 
     def slogdet(self) -> tuple[complex, float]:
-        sign, logarithm = self._inverse.slogdet()
-        return sign.conjugate(), -logarithm
+        return slogdet_of_inverse(self._inverse)
 
 
 def join_columns(*blocks: Array) -> Array:

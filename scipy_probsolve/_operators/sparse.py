@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 
 from .._arrays import (
     Array,
+    by_parts,
     cast,
     floating,
     is_complex,
@@ -38,6 +39,9 @@ class Sparse(Stored):
         matrix = sp.csr_array(self.matrix.astype(floating(self.dtype), copy=True))
         matrix.sum_duplicates()
         return matrix
+
+    def _as_matrix(self) -> sp.csr_array:
+        return self.matrix if type(self.matrix) is sp.csr_array else sp.csr_array(self.matrix)
 
     def stored_values(self) -> np.ndarray:
         return self.matrix.tocsr().data  # without the unused padding of DIA
@@ -169,7 +173,7 @@ class SparseInverse(Inverse):
 
     def apply(self, X: Array) -> Array:
         if is_complex(X) and self.dtype.kind != "c":
-            return self.apply(X.real) + 1j * self.apply(X.imag)
+            return by_parts(self.apply, X)
         return self._solve(X).astype(floating(self.dtype, X.dtype), copy=False)
 
     def _adjoint(self) -> Operator:

@@ -11,17 +11,22 @@ from .leaves import Diagonal, Stored
 from .low_rank import LowRankUpdate
 from .spectral import Spectral
 
+ASYMMETRY = 0.4  # as a power of eps: more than the rounding of an operator that does much arithmetic
+
+
+def require_hermitian(A: Operator, name: str, tolerance: float) -> None:
+    u, v = np.random.default_rng(0).standard_normal((2, A.shape[0])).astype(floating(A.dtype))
+    Au, Av = A._apply_vector(u).copy(), A._apply_vector(v)
+    if not np.all(np.isfinite(Au)):
+        raise ValueError(f"{name} contains NaN or infinity")
+    mismatch = abs(complex(np.vdot(u, Av)) - complex(np.vdot(Au, v)))
+    if mismatch > tolerance * A.shape[0] ** 0.5 * dense.largest(Av):
+        raise np.linalg.LinAlgError(f"{name} is not {'Hermitian' if A.dtype.kind == 'c' else 'symmetric'}")
+
 
 def require_definite(A: Operator) -> None:
     """A positive determinant does not show that: two negative eigenvalues give one too."""
-    u, v = np.random.default_rng(0).standard_normal((2, A.shape[0])).astype(floating(A.dtype))
-    Au, Av = A._apply_vector(u), A._apply_vector(v)
-    if not np.all(np.isfinite(Au)):
-        raise ValueError("A contains NaN or infinity")
-    if abs(complex(np.vdot(u, Av)) - complex(np.vdot(Au, v))) > limits(A.dtype).eps ** 0.4 * A.shape[
-        0
-    ] ** 0.5 * dense.largest(Av):
-        raise np.linalg.LinAlgError("A is not Hermitian")
+    require_hermitian(A, "A", limits(A.dtype).eps ** ASYMMETRY)
     if not _is_positive(A):
         raise np.linalg.LinAlgError("A is not positive definite")
 

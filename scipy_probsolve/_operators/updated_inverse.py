@@ -81,20 +81,16 @@ def _grounded(update: low_rank.LowRankUpdate) -> Route:
     units, sizes = np.zeros((n, len(rows)), update.dtype), abs(base.diagonal()[rows])
     units[rows, np.arange(len(rows))] = 1
     sizes[sizes == 0] = dense.largest(update._diagonal_terms())
-    raised = _as_matrix(base) + sp.diags_array((units @ sizes).real)
+    raised = base._as_matrix() + sp.diags_array((units @ sizes).real)
     undone = low_rank.LowRankUpdate(raised, units, weights=-sizes)
     return _woodbury(low_rank.LowRankUpdate(undone, update.left, update.right, update.weights))
-
-
-def _as_matrix(base: Operator) -> sp.sparray:
-    return base.canonical() if isinstance(base, Sparse) else sp.diags_array(base.diagonal())
 
 
 def _bordered(update: low_rank.LowRankUpdate) -> Route:
     """The update is the Schur complement in a sparse matrix with a few more rows, which pivoting can invert."""
     base, (n, m) = update.base, update.left.shape
     assert isinstance(base, Stored)
-    matrix, right = _as_matrix(base), conj(update.right).T
+    matrix, right = base._as_matrix(), conj(update.right).T
     scales = BORDER * (dense.largest(base.stored_values()) or 1.0) / np.maximum(abs(right).max(axis=1), 1e-150)
     blocks = [[matrix, -update.left * update.weights], [scales[:, None] * right, sp.diags_array(scales)]]
     whole, part = Sparse(sp.block_array(blocks, format="csr")), Sparse(sp.eye_array(n, n + m, format="csr"))

@@ -4,7 +4,7 @@ from typing import NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from .._arrays import Array, cast, copy_of, floating, is_complex, namespace, numpy_dtype, stack
+from .._arrays import Array, by_parts, cast, copy_of, floating, is_complex, namespace, numpy_dtype, stack
 from .._operators import Diagonal, Operator, Stored
 
 
@@ -50,8 +50,7 @@ class Preconditioner(Operator):
     def _apply_vector(self, x: Array) -> Array:
         dtype = floating(self.dtype, numpy_dtype(x))
         if is_complex(x) and self.dtype.kind != "c":
-            xp = namespace(x)
-            return cast(self._solve(xp.real(x)), dtype, copy=True) + cast(self._solve(xp.imag(x)), dtype) * 1j
+            return by_parts(lambda part: cast(self._solve(part), dtype, copy=True), x)
         return cast(self._solve(x), dtype)
 
     def apply(self, X: Array) -> Array:

@@ -32,8 +32,12 @@ class Choice(NamedTuple):
     request: str  # the caller's word
     method: str
     M: Preconditioner | None
-    fingerprint: tuple[complex, float] | None  # of the A that it was built for; None if M is too cheap to keep
     is_inherited: bool = False
+
+    @property
+    def fingerprint(self) -> tuple[complex, float] | None:
+        """That of the A that M was built for; None if M is too cheap to keep."""
+        return None if self.M is None or self.method == "diagonal" else self.M.fingerprint
 
 
 class Run(NamedTuple):
@@ -49,7 +53,7 @@ class Ladder:
         methods.require_possible(request, subject)
         self.subject, self.request, self.progress = subject, request, progress
         self.columns, self.solves = max(columns, 1), LIKELY_SOLVES if learning else 1
-        self.choice = Choice(request, "none", None, None)
+        self.choice = Choice(request, "none", None)
         self.next_review = math.inf
         self._methods: dict[str, Method] = {}
 
@@ -63,12 +67,9 @@ class Ladder:
             return "diagonal", "multigrid" if isinstance(subject.A, DeviceSparse) else "low_rank"
         if subject.storage == "dense":
             rough = ("cholesky in single",) if subject.space.size >= LARGE_DENSE else ()
-            return "diagonal", "sparse_inverse and low_rank", *rough, "cholesky"
-        return (
-            ("diagonal", "multigrid", "cholesky")
-            if subject.system.cost.entries <= methods.MOST_MULTIGRID_ENTRIES
-            else ("diagonal",)
-        )
+            return "diagonal", methods.BOTH, *rough, "cholesky"
+        is_too_large = subject.system.cost.entries > methods.MOST_MULTIGRID_ENTRIES
+        return ("diagonal",) if is_too_large else ("diagonal", "multigrid", "cholesky")
 
     def _method(self, name: str) -> Method:
         if name not in self._methods:
@@ -115,7 +116,7 @@ class Ladder:
             M = self._method(name).build()
         if M is not None:
             M.fingerprint = fingerprint
-        return self.take(Choice(self.request, name, M, None if name in ("none", "diagonal") else fingerprint))
+        return self.take(Choice(self.request, name, M))
 
     def take(self, choice: Choice) -> System:
         self.choice, rungs = choice, self._rungs()

@@ -12,6 +12,7 @@ from .base import Described, Preconditioner
 from .subject import Subject
 
 PUBLIC = ("auto", "jacobi", "multigrid", "cholesky", "low_rank", "sparse_inverse")
+BOTH = "sparse_inverse and low_rank"
 MOST_MULTIGRID_ENTRIES = 2**31 - 1  # its indices have 32 bits
 
 
@@ -94,7 +95,7 @@ METHODS: dict[str, Callable[[Subject], Method]] = {
     "cholesky in single": _single_cholesky,
     "low_rank": _low_rank,
     "sparse_inverse": lambda subject: Method(partial(triangular.build, subject, subject.rank or 0, True)),
-    "sparse_inverse and low_rank": _both,
+    BOTH: _both,
 }
 
 

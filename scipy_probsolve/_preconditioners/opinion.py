@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._arrays import Array
+from .._backends.costs import STEPS_PER_M
 from .._backends.system import UNEVEN, System, spread
 from .._operators import Stored
 from . import methods
@@ -14,7 +15,6 @@ from .subject import Subject
 
 CONTRAST = 300  # on the diagonal; an island with less has no eigenvalue small enough to hide from a residual
 NEGLIGIBLE_SECONDS, SHARE = 0.02, 0.5  # an opinion may take this long, or this share of the solve's time
-STEPS_PER_M = 5  # that an M which is not diagonal is taken to cost
 
 
 def strong_system(system: System, like: Array, steps: int, confirming: bool) -> System | None:

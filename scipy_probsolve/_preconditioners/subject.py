@@ -39,7 +39,7 @@ class Subject:
         """On the host. It may share the caller's arrays, so nothing may sort it in place."""
         A = self.A
         if isinstance(A, Sparse):
-            return A.matrix if type(A.matrix) is sp.csr_array else sp.csr_array(A.matrix)
+            return A._as_matrix()
         if isinstance(A, DeviceSparse):
             pointers, columns = map(to_host, A.pattern())
             return sp.csr_array((to_host(A.stored_values()), columns, pointers), shape=A.shape)
@@ -96,8 +96,7 @@ class Subject:
             seen = diagnosis.probe(system, self.like, "A", None if diagonal is None else 1 / np.sqrt(diagonal))
         if not seen.tolerance < math.inf:
             diagnosis.require_finite(system)
-        if fault := diagnosis.asymmetry(system, self.like, "A", seen):
-            fault = fault.replace(diagnosis.REPLACED_ROWS, "Eliminate their columns too")
+        if fault := diagnosis.asymmetry(system, self.like, "A", seen, "Eliminate their columns too"):
             raise np.linalg.LinAlgError(f"no preconditioner can be built, because {fault}")
         return seen.form, 0.0 if diagonal is None else float(diagonal.sum())
 

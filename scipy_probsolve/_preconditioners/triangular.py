@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import get_lapack_funcs
 
-from .._arrays import Array, floating, is_complex, numpy_dtype, on_device_of, to_host
+from .._arrays import Array, by_parts, floating, is_complex, numpy_dtype, on_device_of, to_host
 from .._backends.dense_matrix import ADJOINT, AS_IT_IS
 from .._backends.routines import routine
 from .._operators import Explicit, Operator, Sparse, Stored
@@ -38,7 +38,7 @@ class InverseFactor(Operator):
 
     def apply(self, X: Array) -> Array:
         if is_complex(X) and self.dtype.kind != "c":
-            return self.apply(X.real) + 1j * self.apply(X.imag)
+            return by_parts(self.apply, X)
         X, pivots = X.astype(self.dtype, copy=False), self.pivots
         if not (len(pivots) and X.shape[1]):
             return (self.rest_adjoint if self.is_adjoint else self.rest) @ X

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 from .._arrays import DENSE_LIMIT_BYTES
 from .._krylov.driver import STEPS_PER_UNKNOWN
-from .._operators import Diagonal, Explicit, MatrixLike, Operator, Sparse
+from .._operators import Operator
 from .._operators.normal_equations import NormalEquations
 from .._preconditioners import methods
 from .._preconditioners.base import Preconditioner
@@ -19,7 +19,7 @@ MOST_FILL = 100  # entries of the normal equations for each of a sparse F; formi
 def named_preconditioner(equations: NormalEquations, method: str, is_definite: bool) -> Operator | None:
     """Return None where the entries cannot be read, or "auto" finds that forming the matrix would not repay."""
     methods.require_known(method, "a method's name as M")
-    parts = [(_matrix(term.F), _matrix(term.weight)) for term in equations.terms]
+    parts = [(F._as_matrix(), w if isinstance(w, float) else w._as_matrix()) for F, _, w, _ in equations.terms]
     if any(part is None for pair in parts for part in pair):
         return None
     n, is_dense = equations.shape[0], any(isinstance(F, np.ndarray) for F, _ in parts)
@@ -52,13 +52,3 @@ def named_preconditioner(equations: NormalEquations, method: str, is_definite: b
     if method != "auto":
         raise ValueError(f"Op has too many dependent columns for {method!r} to find the fit of least norm; give epsI")
     return None
-
-
-def _matrix(part: Operator | float) -> MatrixLike:
-    if isinstance(part, Sparse):
-        return sp.csr_array(part.matrix)
-    if isinstance(part, float):
-        return part
-    if isinstance(part, Diagonal):
-        return sp.diags_array(part.values, format="csr")
-    return part.matrix if isinstance(part, Explicit) else None

@@ -1,6 +1,5 @@
 """Putting a solve together, from a checked problem or from the findings of one that has ended."""
 
-import copy
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -26,9 +25,8 @@ from .._krylov.method import Method, measure_start
 from .._krylov.subspace import ProjectionMethod, SolutionEvidence, SolutionMethod, SubspaceEvidence
 from .._krylov.sweeps import SharedProduct, one_by_one
 from .._operators import MatrixLike, Operator
-from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
-from .._preconditioners.cholesky import Cholesky
+from .._preconditioners.base import Preconditioner
 from .._preconditioners.ladder import Choice, Ladder
 from .._preconditioners.subject import Subject
 from .._reuse.knowledge import Knowledge, Start, recall
@@ -64,10 +62,7 @@ def start_conjugate(name: str, problem: Problem, memory: Memory, prior: Findings
 
 def start_rough(solve: Solve, sides: Sequence[Array], options: Options, knowledge: Knowledge) -> Solve:
     """Start another solve on the system that `solve` has ended with."""
-    system, space = solve.system, solve.system.space
-    if isinstance(system.A, NormalEquations):  # these sides have no data, so it serves as any operator
-        system = copy.copy(system)
-        system.A = Scaled(system.A, 1.0)
+    system, space = solve.system.for_any_b(), solve.system.space
     sized = [(b, space.norm(b)) for b in sides]
     rough = Solve(solve.name, system, [], options, Layout(space, True, sides[0]))
     starts = [knowledge.start(system, b, b_norm, None) for b, b_norm in sized]
@@ -86,7 +81,8 @@ def _start_drivers(
     system, options, like, methods = solve.system, solve.options, solve.layout.like, {}
     rule = stopping_rule(options, system, like)
     make_backend = choose_backend(system, like, options.step_limit, len(sides))
-    if isinstance(system.given_M, Cholesky):  # each direction is nearly the last, so a basis would hold only rounding
+    if isinstance(system.given_M, Preconditioner) and system.given_M.may_be_exact:
+        # Each direction is nearly the last, so a basis would hold only rounding.
         memory, starts = memory._replace(reorthogonalised=0), [start._replace(deflated=None) for start in starts]
     for (b, b_norm), start, past in zip(sides, starts, pasts, strict=True):
         deflation = _deflation(start.deflated, memory, b)

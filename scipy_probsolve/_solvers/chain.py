@@ -79,11 +79,8 @@ def _solvers_error(
         images.append(found.b - found.residual * found.scaling.unit)
         sizes.append((space.norm(found.x), _energy(found.x, images[-1], system)))
         # What was missed before is carried on in proportion. A plain solve's own estimate may know of hidden modes.
-        left = (
-            estimate_error(found, space).l2
-            if found.steps
-            else sizes[-1][0] * found.outcome.last_norm / (found.b_norm or 1)
-        )
+        share_left = found.outcome.last_norm / (found.b_norm or 1)
+        left = estimate_error(found, space).l2 if found.steps else sizes[-1][0] * share_left
         own_error = estimate_error(evidence, space).l2 if evidence.second or evidence.ahead else 0.0
         missed.append(max(past.blur * old / (old + own or 1.0) * sizes[-1][0] + left, own_error - sizes[-1][0]))
         products += found.outcome.products
@@ -108,12 +105,8 @@ def _energy(x: Array, product: Array, system: System) -> float:
 
 def _noise(solve: Solve, terms: Sequence[Term], xtol: float) -> tuple[Sequence[Term], Sequence[float], int]:
     system, count = solve.system, len(solve.drivers)
-    sides = [
-        side
-        for term in terms
-        for i in range(term.columns.shape[1])
-        for side in _by_side(term.columns[:, i], count, system)
-    ]
+    blocks = [term.columns for term in terms]
+    sides = [side for block in blocks for i in range(block.shape[1]) for side in _by_side(block[:, i], count, system)]
     if not sides:
         return [], [0.0] * count, 0
     found = _finished(start_rough(solve, sides, Options(xtol=xtol), Knowledge()))
@@ -121,9 +114,9 @@ def _noise(solve: Solve, terms: Sequence[Term], xtol: float) -> tuple[Sequence[T
     flat = iter([_flat([one.x for one in found[i : i + count]]) for i in range(0, len(found), count)])
     xp = namespace(sides[0])
     solved = [
-        Term.of_columns(term.source, xp.stack([next(flat) for _ in range(term.columns.shape[1])], axis=1))
-        for term in terms
-        if term.columns.shape[1]
+        Term.of_columns(term.source, xp.stack([next(flat) for _ in range(block.shape[1])], axis=1))
+        for term, block in zip(terms, blocks, strict=True)
+        if block.shape[1]
     ]
     return solved, np.hypot.reduce(each, axis=0).tolist(), sum(one.outcome.products for one in found)
 

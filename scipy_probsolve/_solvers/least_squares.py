@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays import (
     Array,
     all_finite,
+    by_parts,
     cast,
     floating,
     is_complex,
@@ -24,12 +25,15 @@ from .._beliefs.normal import Normal
 from .._operators import Diagonal, MatrixLike, Opaque, Operator, as_operator
 from .._operators.base import is_operator
 from .._operators.normal_equations import NormalEquations, Term
+from .._operators.structure import require_hermitian
 from .assembled import named_preconditioner
 from .cg import cg
 from .column_scaling import column_scaling
 from .options import count, reject_unknown, tolerance, with_pylops_tol
 from .posterior import Result
 from .problem import checked_array
+
+PLAIN_ASYMMETRY = 1e-3  # a weight whose product is an inexact solve has less
 
 
 def least_squares(
@@ -117,6 +121,8 @@ def least_squares(
     if data.ndim == 1 and len(expected) > 1 and sum(n > 1 for n in shape) > 1 and shape != expected:
         raise ValueError(f"y has shape {shape}, but Op gives data of shape {expected}")
     terms = [Term(forward, forward.H, _weight(Weight, forward), data)]
+    if isinstance(terms[0].weight, Operator) and not is_device_array(data):
+        require_hermitian(terms[0].weight, "Weight", PLAIN_ASYMMETRY)
     for i, (Reg, weight, target) in enumerate(zip(Regs, weights, dataregs, strict=True)):
         regulariser = as_operator(Reg, f"Regs[{i}]")
         if regulariser.shape[1] != n:
@@ -130,6 +136,8 @@ def least_squares(
     for i, (NReg, weight) in enumerate(zip(NRegs, normal_weights, strict=True)):
         if (normal := as_operator(NReg, f"NRegs[{i}]")).shape != (n, n):
             raise ValueError(f"NRegs[{i}] has shape {normal.shape}, but Op has {n} columns")
+        if not is_device_array(data):
+            require_hermitian(normal, f"NRegs[{i}]", PLAIN_ASYMMETRY)
         terms.append(Term(identity, identity, (normal if is_real else _for_complex(normal))._scaled(weight), None))
     terms += [Term(identity, identity, shift, None)] * bool(shift)
     if not is_real:
@@ -202,8 +210,7 @@ class _ByParts(Operator):
         self.real = real
 
     def apply(self, X: Array) -> Array:
-        xp = namespace(X)
-        return self.real.apply(xp.real(X)) + 1j * self.real.apply(xp.imag(X)) if is_complex(X) else self.real.apply(X)
+        return by_parts(self.real.apply, X) if is_complex(X) else self.real.apply(X)
 
 
 def _for_complex(operator: Operator) -> Operator:
