@@ -107,6 +107,8 @@ def to_host(x: Array) -> np.ndarray:
     """Copy a few scalars from a device. Vectors never take this way."""
     if isinstance(x, HOST_ARRAYS):
         return np.asarray(x)
+    if is_torch_array(x):  # its older versions cannot move an array through DLPack
+        return copy_of(x).numpy(force=True)
     return np.from_dlpack(copy_of(x), device="cpu")
 
 
