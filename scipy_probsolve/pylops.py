@@ -12,8 +12,9 @@ from ._krylov.checkpoints import FEW
 from ._operators import MatrixLike, as_operator
 from ._operators.base import is_operator
 from ._solvers.cg import RepeatedSolver
-from ._solvers.options import count, tolerance, with_pylops_tol
+from ._solvers.options import count, naming, tolerance, with_pylops_tol
 from ._solvers.posterior import Posterior, Result, result, snapshot
+from ._solvers.solve import Solve
 
 __all__ = ["CG"]
 
@@ -52,6 +53,8 @@ class CG(Solver):
     (0, 4)
     """
 
+    _started: Solve | None = None
+
     def setup(
         self,
         y: Array,
@@ -75,12 +78,19 @@ class CG(Solver):
             raise TypeError("the fourth argument is damp, as in PyLops; give show by its name")
         self.niter, self.damp, self.tol = None if niter is None else count(niter, "niter"), tolerance(damp, "damp"), tol
         self.preallocate = preallocate
-        self._solve = RepeatedSolver(_damped(self.Op, self.damp), x0, **with_pylops_tol(tol, options)).start(y)
+        with naming("Here A is Op, and b is y."):
+            self._started = RepeatedSolver(_damped(self.Op, self.damp), x0, **with_pylops_tol(tol, options)).start(y)
         self.y, self.ncp = y, namespace(self._solve.layout.like)
         self.iiter, self.cost = 0, [self._residual()]
         if show:
             print("iteration  residual")
         return self._solve.estimate()
+
+    @property
+    def _solve(self) -> Solve:
+        if self._started is None:
+            raise RuntimeError("call setup first")
+        return self._started
 
     def _residual(self) -> float:
         return math.hypot(*[driver.norms[-1] for driver in self._solve.drivers])
@@ -95,8 +105,6 @@ class CG(Solver):
 
         As in PyLops, a NumPy x is updated in place. Its values are not read: the solver keeps its own.
         """
-        if not hasattr(self, "_solve"):
-            raise RuntimeError("call setup before step")
         if self._solve.step():  # its threads stay for the next step, and leave by themselves if none comes
             self.iiter += 1
             self.cost.append(self._residual())

@@ -107,7 +107,7 @@ def test_no_result_depends_on_the_threads(monkeypatch, A):
 )
 @pytest.mark.parametrize("steps", [6, 120])
 def test_only_a_long_solve_reads_a_converted_matrix(A, steps):
-    """Halfway, the entries under the diagonal are spoilt. A converted copy, or one triangle, does not see that."""
+    """Halfway, some entries are spoilt. A converted copy, or one triangle, does not see that."""
     b, spoilt = noise(A.shape[0]), A.copy()
     norms = ps.cg(A, b, rtol=0, maxiter=steps)[2].residual_norms[:-1]
 
@@ -115,7 +115,7 @@ def test_only_a_long_solve_reads_a_converted_matrix(A, steps):
         seen.append(intermediate_result.residual_norm)
         if intermediate_result.iteration == steps // 2:
             if sp.issparse(A):
-                spoilt.data *= 1.001
+                spoilt.data[::2] *= 1.001
             else:
                 spoilt[np.tril_indices(600, -1)] *= 1.001
 

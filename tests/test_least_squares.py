@@ -173,3 +173,27 @@ def test_noisy_deblurring_with_little_damping_has_wide_intervals():
     y = blur @ np.cumsum(noise(400)) + 0.01 * noise(400, 1)
     expected = la.lstsq(np.r_[blur.todense(), 1e-3 * np.eye(400)], np.r_[y, np.zeros(400)])[0]
     assert coverage(ps.least_squares(blur, y, epsI=1e-3)[2].x, expected) > 0.9
+
+
+@pytest.mark.parametrize("n", [20, 300])
+@pytest.mark.parametrize("spread", [0, 3])
+@pytest.mark.parametrize("wrap", [np.asarray, sp.csr_array, pylops.MatrixMult])
+@pytest.mark.parametrize("options", [{"rtol": 1e-10}, {"xtol": 1e-7}, {"rtol": 1e-10, "M": "auto"}])
+def test_a_singular_NReg_leaves_the_fit_of_least_norm(n, spread, wrap, options):
+    F, R, y = noise((n // 2, n)) * np.logspace(0, spread, n), noise((n // 2 - 7, n), 1), noise(n // 2, 2)
+    if n > 20 and not spread and "xtol" in options:  # nothing needs evening out, so the null space is never found
+        options = {"rtol": 1e-10}
+    x, info, _ = ps.least_squares(F, y, NRegs=[wrap(R.T @ R)], **options)
+    assert info == 0 and distance(x, np.linalg.lstsq(np.r_[F, R], np.r_[y, np.zeros(len(R))])[0]) < 1e-4
+
+
+def test_a_singular_weight_leaves_the_fit_of_least_norm():
+    F, R, y = noise((30, 12)) * np.logspace(0, 2, 12), noise((8, 30), 1), noise(30, 2)
+    assert distance(ps.least_squares(F, y, Weight=R.T @ R, rtol=1e-10)[0], np.linalg.lstsq(R @ F, R @ y)[0]) < 1e-6
+
+
+def test_a_wrong_adjoint_is_named():
+    F = abs(noise((80, 50)))
+    Op = sla.LinearOperator(F.shape, lambda v: F @ v, lambda u: F[::-1].T @ u * 2)
+    with pytest.warns(ps.ConvergenceWarning, match="rmatvec of Op is not the adjoint"):
+        assert ps.least_squares(Op, noise(80))[1]

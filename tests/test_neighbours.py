@@ -83,7 +83,14 @@ def test_least_squares_carries_the_noise_of_a_belief():
         ({"Weight": np.tril(np.ones((30, 30)))}, "Weight is not symmetric"),
         ({"Weight": -np.ones(30)}, "Weight has a negative"),
         ({"engine": "best"}, "engine"),
-        ({"niter": 3}, "least_squares"),
+        ({"niter": 3}, "least_squares.* engine='pylops'"),
+        ({"niter": 3, "maxiter": 4, "engine": "pylops"}, "not both"),
+        ({"niter": -1, "engine": "pylops"}, "niter must"),
+        ({"tol": 1.0, "atol": 0.1}, "not both"),
+        ({"Regs": [np.full((1, OP.shape[1]), np.nan)]}, r"Regs\[0\] contains NaN"),
+        ({"NRegs": [np.tril(np.ones((OP.shape[1],) * 2))]}, r"NRegs\[0\] is not symmetric"),
+        ({"nullspace": np.ones(OP.shape[1])}, "Here A and b are .* normal equations"),
+        ({"xtol": 0.1, "quantity": np.sum}, "quantity .* not a function"),
     ],
 )
 def test_least_squares_names_its_own_arguments(options, why):

@@ -11,7 +11,21 @@ import scipy.sparse.linalg as sla
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from systems import Counted, coverage, dense, distance, energy, jacobi, neumann, noise, residual, spd, with_spectrum
+from systems import (
+    Counted,
+    coverage,
+    dense,
+    distance,
+    energy,
+    exact,
+    jacobi,
+    laplacian,
+    neumann,
+    noise,
+    residual,
+    spd,
+    with_spectrum,
+)
 
 import scipy_probsolve as ps
 
@@ -153,3 +167,12 @@ def test_a_consistent_system_needs_no_null_space(form):
     x, info, _ = ps.cg(form(A), B - B.mean(), rtol=1e-10)
     assert info == 0
     assert_allclose(x, LEAST_NORM, atol=1e-8)
+
+
+def test_a_nearly_singular_system_in_single_precision_keeps_its_solution():
+    """Its rounding swamps the residual, as a singular matrix's would, but x is right."""
+    A, b = laplacian(6000).astype("f"), np.ones(6000, "f")
+    A = sp.csr_array(A - sp.coo_array(([1], ([0], [0])), A.shape), dtype="f")  # one end is free
+    with pytest.warns(ps.ConvergenceWarning, match="double precision"):
+        x, info, _ = ps.cg(A, b, rtol=1e-4)
+    assert info > 0 and distance(x, exact(A, b)) < 0.01

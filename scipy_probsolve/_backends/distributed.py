@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+from mpi4py import MPI
 from pylops_mpi import DistributedArray, MPILinearOperator, Partition
 
 from .._arrays import Array, numpy_dtype
@@ -73,9 +74,7 @@ class DistributedSpace(Space):
 
     def _raise_everywhere(self) -> None:
         own, self.pending = self.pending, None
-        for rank, error in enumerate(self.comm.allgather(own and _portable(own))):
-            if error is not None:
-                raise own if own and rank == self.comm.rank else error
+        raise_everywhere(self.comm, own)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -86,13 +85,24 @@ class DistributedSpace(Space):
         self._raise_everywhere()
 
     def require_same(self, values: dict[str, object]) -> None:
-        gathered = self.comm.allgather(values)
-        for name in values:
-            if any(other[name] != gathered[0][name] for other in gathered):
-                raise ValueError(f"{name} must be the same on every rank, not {[other[name] for other in gathered]}")
+        require_same(self.comm, values)
 
     def defer(self, error: Exception) -> None:
         self.pending = self.pending or error
+
+
+def raise_everywhere(comm: MPI.Comm, own: Exception | None) -> None:
+    """Every rank calls this. If any has an error, all raise the first."""
+    for rank, error in enumerate(comm.allgather(own and _portable(own))):
+        if error is not None:
+            raise own if own and rank == comm.rank else error
+
+
+def require_same(comm: MPI.Comm, values: dict[str, object]) -> None:
+    gathered = comm.allgather(values)
+    for name in values:
+        if any(other[name] != gathered[0][name] for other in gathered):
+            raise ValueError(f"{name} must be the same on every rank, not {[other[name] for other in gathered]}")
 
 
 def _portable(error: Exception) -> Exception:

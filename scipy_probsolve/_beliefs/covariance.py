@@ -13,6 +13,8 @@ def checked_covariance(cov: MatrixLike, size: int, like: Array = None, name: str
         if cov.ndim == 0 or cov.shape == (size,):
             _require_variances(cov, name)
             return Diagonal(on_device_of(like, np.broadcast_to(cov.astype(floating(cov.dtype)), size)))
+        if cov.ndim == 1 and cov.size != 1:
+            raise ValueError(f"{name} holds {len(cov)} variances, but there are {size} entries")
     operator = as_operator(cov, name)
     if operator.shape != (size, size):
         raise ValueError(f"{name} has shape {operator.shape}, but it must have shape {(size, size)}")

@@ -141,6 +141,8 @@ def linear_map(W: MatrixLike, size: int, like: Array, name: str, copy: bool = Tr
     A map that is applied later needs a `copy`, in case the caller changes it.
     """
     if not (is_operator(W) or sp.issparse(W) or is_device_array(W) or is_cupy_sparse(W) or is_pydata_sparse_array(W)):
+        if callable(W):
+            raise TypeError(f"{name} must be a vector, a matrix or a linear operator, not a function")
         W = np.asarray(W)
     if getattr(W, "ndim", 2) == 1:
         W, shape = (W.toarray() if sp.issparse(W) else W)[None, :], ()

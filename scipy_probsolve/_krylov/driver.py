@@ -290,7 +290,7 @@ class Driver:
         is_indefinite = bool(evidence.indefiniteness())
         if (is_indefinite or self._has_run_away(evidence, None)) and self._take_measurement() is not None:
             is_swamped = is_indefinite and self.gap > failure.SWAMPED * min(self.norms)
-            if is_swamped or self._has_run_away(evidence, self.gap):
+            if is_swamped or (self._has_run_away(evidence, self.gap) and not self._may_yet_be_right(min(self.norms))):
                 self._finish(f"stopped at step {self.iterations}", probe=True)
         if self.info is None and not evidence.is_conjugate(self.system.space):
             self.method.products += diagnosis.PROBES
@@ -298,6 +298,12 @@ class Driver:
                 self._finish(f"made no headway in {self.iterations} steps", cause=cause)
             self.next_checkup *= failure.CLEARED  # if it goes on, it is only rounding that spoils the conjugacy
         return self.info is not None
+
+    def _may_yet_be_right(self, best_norm: float) -> bool:
+        """In single precision, the true solution for a slender body can be so large that it looks like a runaway.
+        Where no earlier x is any better than the start, nothing is lost by trusting it."""
+        is_single, first = self.system.dtype.char in "fF", self.norms[0]
+        return is_single and best_norm > PROGRESS * first and self.gap < failure.LARGEST_GAP * first
 
     def _has_run_away(self, evidence: Evidence, gap: float | None) -> bool:
         if not failure.has_run_away(evidence, gap):
@@ -335,6 +341,7 @@ class Driver:
         latest = self.method.measure(self.estimate()) if self.measured is None else self.measured
         best = failure.best_iterate(self.method, origin, self.norms.index(min(self.norms)))
         is_better = latest.norm < failure.HEADWAY * best.norm and self.gap < failure.IN_TOUCH * latest.norm
+        is_better |= self.norms[-1] < failure.IN_TOUCH * self.norms[0] and self._may_yet_be_right(best.norm)
         self._restart(latest if is_better else best, afresh=True)
 
     def estimate(self) -> Array:

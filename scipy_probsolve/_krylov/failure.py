@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import Array, epsilon
 from .._backends.system import System
+from .._operators.normal_equations import NormalEquations
 from . import diagnosis
 from .evidence import Evidence
 from .method import Interruption, Measurement, Method
@@ -18,6 +19,7 @@ HEADWAY = 0.9  # of the lowest residual before; a last two thirds of the run tha
 IN_TOUCH = 0.01  # of the residual; where the true one differs by more, x has started to run away
 RUNAWAY = 0.25  # x has run away if it has grown by this power of 1/eps,
 SWAMPED = 0.1  # and its rounding is at least this share of the residual that the growth was to remove
+LARGEST_GAP = 30  # times the first residual; an x with more rounding is no solution, however ill-conditioned A is
 NO_DIGITS = 1 / 8  # as a power of eps: a stall at a larger relative residual means that A is singular to its precision
 
 ADVICE = {
@@ -25,6 +27,7 @@ ADVICE = {
     "M is not positive definite": "If it was made from a singular A, give nullspace=; if A is indefinite, use minres",
 }
 TOO_FEW = "; the vectors given do not span all of it"
+IN_DOUBLE = ". If A is only ill-conditioned, solve in double precision"
 SINGULAR = "A is singular in {} precision, and b has a part in its null space. Give that space as nullspace="
 
 
@@ -61,14 +64,16 @@ def asymmetry(system: System, like: Array) -> str:
 def cause(system: System, evidence: Evidence, probe: bool, seems_singular: bool) -> str:
     """Return what is wrong with A or M, if anything shows. With `probe`, spend `diagnosis.PROBES` products on it."""
     if probe:
-        found = asymmetry(system, evidence.b)
+        found = system.A.wrong_adjoint(evidence.b) if isinstance(system.A, NormalEquations) else ""
+        found = found or asymmetry(system, evidence.b)
     else:
         suspect = not system.has_cheap_M and not evidence.is_conjugate(system.space)
         found = (suspect and diagnosis.asymmetry(system, evidence.b, "M")) or ""
         if not (found or seems_singular):
             found = evidence.asymmetry(system.space)
     if not found and seems_singular and not evidence.indefiniteness(plain=True):
-        return SINGULAR.format(system.dtype.name) + (TOO_FEW if system.space.null else "")
+        advice = (TOO_FEW if system.space.null else "") + (IN_DOUBLE if system.dtype.char in "fF" else "")
+        return SINGULAR.format(system.dtype.name) + advice
     found = found or evidence.indefiniteness()
     return f"{found}. {ADVICE[found]}" if found in ADVICE and "nullspace" not in evidence.outcome.message else found
 

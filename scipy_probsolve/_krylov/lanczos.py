@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal, eigvalsh_tridiagonal
+from scipy.linalg import eig_banded, eigvalsh_tridiagonal
 
 from .._arrays import limits
 
@@ -80,7 +80,7 @@ class Lanczos:
         """Return the Ritz values in increasing order, or the `chosen` among them. There is one for each step."""
         diagonal, off_diagonal, _ = self._tridiagonal
         if chosen is None:
-            values = eigvalsh_tridiagonal(diagonal, off_diagonal)
+            values = eigvalsh_tridiagonal(diagonal, off_diagonal, lapack_driver="sterf")
         else:
             values = eigvalsh_tridiagonal(diagonal, off_diagonal, "i", (chosen[0], chosen[-1]), tol=TINY)
         return self._in_units(values)
@@ -107,7 +107,8 @@ class Lanczos:
     @cached_property
     def _eigenpairs(self) -> tuple[np.ndarray, np.ndarray]:
         diagonal, off_diagonal, _ = self._tridiagonal
-        values, vectors = eigh_tridiagonal(diagonal, -off_diagonal)  # the residuals' own signs
+        # With the residuals' own signs. Before SciPy 1.16, `eigh_tridiagonal` may fail on the clusters of a long run.
+        values, vectors = eig_banded([diagonal, np.append(-off_diagonal, 0)][: len(diagonal)], lower=True)
         return self._in_units(values), vectors
 
     def quadrature(self) -> tuple[np.ndarray, np.ndarray]:

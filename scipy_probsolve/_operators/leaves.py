@@ -232,7 +232,10 @@ class Opaque(Operator):
         self._has_matmat = False if self.matrix_product is None else None
 
     def _apply_vector(self, x: Array) -> Array:
-        y = self.vector_product(x)
+        try:
+            y = self.vector_product(x)
+        except NotImplementedError as error:
+            raise NotImplementedError(f"{self.name} cannot multiply: {error}") from error
         if type(y) is not type(x) and isinstance(x, np.ndarray):
             y = np.asarray(y)
         if y.shape == self.vector_shape:

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Array, cast, copy_of, floating, namespace
+from .._arrays import Array, cast, copy_of, epsilon, floating, limits, namespace, on_device_of
 from .base import Operator
-from .leaves import Stored
+from .leaves import Diagonal, Opaque, Stored
+
+INEXACT = 1.2345678901  # a factor that changes every rounding
+MISMATCH = 0.1  # of ‖F v‖²; an approximate adjoint with which a solve can succeed has less
 
 
 class Term(NamedTuple):
@@ -28,6 +31,16 @@ class Term(NamedTuple):
         if isinstance(self.weight, Operator):
             return self.weight._apply_vector(v) if v.ndim == 1 else self.weight.apply(v)
         return v if self.weight == 1 else v * self.weight
+
+    def rounding(self, X: np.ndarray) -> np.ndarray:
+        """Return that in the term's quadratic form, for each column. A weight that mixes entries may cancel in it."""
+        if not isinstance(self.weight, Operator) or isinstance(self.weight, Diagonal):
+            return np.zeros(X.shape[1])
+        images = self.F.apply(X)
+        changes = self.weighted(images * INEXACT) / INEXACT - self.weighted(images)
+        # Stored entries have their own rounding, though the product may be more precise.
+        coarser = limits(self.weight.dtype).eps / epsilon(changes) if isinstance(self.weight, Stored) else 1.0
+        return np.sum(abs(images) * abs(changes), axis=0) * max(coarser, 1.0)
 
 
 class NormalEquations(Operator):
@@ -66,6 +79,21 @@ class NormalEquations(Operator):
             return [None if term.data is None else term.weighted(term.data) for term in self.terms]
         images = ((term, term.F._apply_vector(x)) for term in self.terms)
         return [term.weighted(-image if term.data is None else term.data - image) for term, image in images]
+
+    def rounding(self, X: np.ndarray) -> np.ndarray:
+        return sum(term.rounding(X) for term in self.terms)  # type: ignore[return-value]
+
+    def wrong_adjoint(self, like: Array) -> str:
+        """Name an operator whose ``rmatvec`` is plainly not its adjoint. It takes one product."""
+        rng = np.random.default_rng(0)
+        for F, adjoint, _, _ in self.terms:
+            if isinstance(F, Opaque):
+                image = F._apply_vector(v := on_device_of(like, rng.standard_normal(F.shape[1]).astype(self.dtype)))
+                xp, image = namespace(image), copy_of(image)
+                square, form = float(xp.sum(abs(image) ** 2)), complex(xp.vecdot(adjoint._apply_vector(image), v))
+                if abs(form.real - square) > MISMATCH * square:
+                    return f"the rmatvec of {F.name} is not the adjoint of its matvec"
+        return ""
 
     def _apply_vector(self, x: Array) -> Array:
         return self.pulled_back([term.weighted(term.F._apply_vector(x)) for term in self.terms])

@@ -55,7 +55,9 @@ class Subject:
             diagnosis.require_finite(self.system)
             row = int(np.argmin(diagonal))
             if diagonal.max() < 0:
-                raise np.linalg.LinAlgError("the diagonal of A is negative; for a preconditioner, solve −A x = −b")
+                raise np.linalg.LinAlgError(
+                    "A is not positive definite: its diagonal is negative. Give −A, and −b if there is one"
+                )
             if diagonal[row] < 0:
                 raise_indefinite(f"its diagonal is negative in row {row}")
             if not self.space.null:

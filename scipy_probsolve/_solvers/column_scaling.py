@@ -4,6 +4,7 @@ Scaling the columns alone would change which solution has the least norm, so the
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import eigh, eigvalsh, qr
@@ -29,8 +30,11 @@ FEW_COLUMNS = 256  # reading so many costs about as many products as iterating o
 REGRESSORS, COLLINEAR = 64, 1e3
 BLOCK_ENTRIES = 2**23  # of the data's space, multiplied at a time
 MOST_COLUMNS = 2048  # that are read where trial solves fail; their eigenvalues take a second
+READING_STEPS = 2  # for each column: a trial that needs more costs more than reading them
 # A singular value of the scaled columns is rounding if it is under this many eps of the work, or of the entries.
 RANK_EPS, ENTRY_EPS = 1000, 16
+# A form under this many times the rounding of its weight counts as zero. One with this share of it is looked at again.
+ROUNDING_MARGIN, BLURRED = 10, 0.01
 SINGLE_CONDITION = 100  # of the scaled columns; their normal equations then take most digits of single precision
 MOST_NULL_VECTORS = 16  # each takes a solve to find; with more, the columns are left as they are
 # As powers of eps, the residuals at which a trial solve is first looked at, and at which it is ended.
@@ -65,6 +69,7 @@ def column_scaling(equations: NormalEquations, is_definite: bool, step_limit: fl
     elif n > FEW_COLUMNS and may_try:
         small, large = np.quantile(scales[scales > 0], (0.1, 0.9))
         steps = min(max(TRIAL_STEPS, TRIAL_STEPS_PER_RATIO * large / small), step_limit, STEPS_PER_UNKNOWN * n)
+        steps = min(steps, READING_STEPS * n) if n <= MOST_COLUMNS else steps
         M = outside_null_space(equations, Diagonal(scales**2), scales, int(steps))
     if M is None and may_try and n <= MOST_COLUMNS:
         equations._products += n * (not is_stored)
@@ -108,8 +113,17 @@ def squared_norms(equations: NormalEquations, probes: int) -> np.ndarray:
 
 
 def _gram(equations: NormalEquations, T: np.ndarray) -> np.ndarray:
+    return T.conj().T @ _in_blocks(equations.apply, equations, T)
+
+
+def _rounding(equations: NormalEquations, T: np.ndarray) -> np.ndarray:
+    """Return what a null vector's quadratic form may be, for each column."""
+    return ROUNDING_MARGIN * _in_blocks(equations.rounding, equations, T)
+
+
+def _in_blocks(apply: Callable[[np.ndarray], np.ndarray], equations: NormalEquations, T: np.ndarray) -> np.ndarray:
     width = max(1, BLOCK_ENTRIES // max(term.F.shape[0] for term in equations.terms))
-    return T.conj().T @ np.hstack([equations.apply(T[:, j : j + width]) for j in range(0, T.shape[1], width)])
+    return np.hstack([apply(T[:, j : j + width]) for j in range(0, T.shape[1], width)])
 
 
 def pseudo_inverse(equations: NormalEquations, scales: np.ndarray) -> Described:
@@ -121,12 +135,13 @@ def pseudo_inverse(equations: NormalEquations, scales: np.ndarray) -> Described:
     # One Gram matrix resolves singular values down to √eps. A second, of the columns as that evens them, the rest.
     floor = n * EPS * values[-1]
     T, is_blurred = T @ vectors / np.sqrt(np.maximum(values, floor)), values[0] < math.sqrt(floor * values[-1])
-    values = np.ones(len(values))
-    if is_blurred:
+    values, rounding = np.ones(len(values)), _rounding(equations, T)
+    if is_blurred or rounding.max() > BLURRED:
         values, vectors = eigh(_gram(equations, T))
         T = T @ vectors
+        rounding = _rounding(equations, T)
     lengths = np.linalg.norm(T[scales > 0] / scales[scales > 0, None], axis=0)
-    is_null = values <= np.maximum((max(RANK_EPS * EPS, ENTRY_EPS * eps) * lengths) ** 2, n * EPS)
+    is_null = values <= np.maximum((max(RANK_EPS * EPS, ENTRY_EPS * eps) * lengths) ** 2, n * EPS + rounding)
     null, T = qr(T[:, is_null], mode="economic")[0], T[:, ~is_null] / np.sqrt(values[~is_null])
     T = T - null @ (null.conj().T @ T)
     return own(Product(Explicit(T), Explicit(T.conj().T)), "exact, from the singular values")
@@ -149,7 +164,8 @@ def outside_null_space(
             return M
         if not is_solved:
             return None
-        if abs(np.vdot(lost, equations @ lost)) >= limits(equations.dtype).eps * _size(lost, scales) ** 2:
+        rounding = limits(equations.dtype).eps * _size(lost, scales) ** 2 + _rounding(equations, lost[:, None])[0]
+        if abs(np.vdot(lost, equations @ lost)) >= rounding:
             return M
         null = qr(np.column_stack([null, lost]), mode="economic")[0]
     return None

@@ -67,7 +67,9 @@ class InverseOperator(Inverse):
             # Posteriors never change, so threads need no lock: each learns from the latest that it sees.
             x, info, posterior = self._cg.solve_again(b, self.posterior)
         else:
-            x, info, posterior = self._solver(self._A, b, **self._options)
+            if len(found := self._solver(self._A, b, **self._options)) != 3:
+                raise TypeError("solver must return x, info and a posterior, as this package's solvers do")
+            x, info, posterior = found
         self.posterior = posterior
         if info:
             raise np.linalg.LinAlgError(f"the solve behind this product failed: it {posterior.message}")

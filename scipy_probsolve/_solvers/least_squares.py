@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,17 +21,18 @@ from .._arrays import (
 )
 from .._beliefs.derived import Derived
 from .._beliefs.normal import Normal
-from .._operators import Diagonal, MatrixLike, Opaque, Operator, as_operator
+from .._operators import Diagonal, MatrixLike, Opaque, Operator, Stored, as_operator
 from .._operators.base import is_operator
 from .._operators.normal_equations import NormalEquations, Term
 from .._operators.structure import require_hermitian
 from .assembled import named_preconditioner
 from .cg import cg
 from .column_scaling import column_scaling
-from .options import count, reject_unknown, tolerance, with_pylops_tol
+from .options import count, naming, reject_unknown, tolerance, with_pylops_tol
 from .posterior import Result
 from .problem import checked_array
 
+NORMAL_EQUATIONS = "Here A and b are the matrix and the right-hand side of the normal equations."
 PLAIN_ASYMMETRY = 1e-3  # a weight whose product is an inexact solve has less
 
 
@@ -70,7 +70,8 @@ def least_squares(
     x0 : array with N entries, optional
         Where to start.
     Weight : array, sparse matrix or operator, shape (K, K), optional
-        Makes the first term ``(Op x − y)ᴴ Weight (Op x − y)``. A vector stands for its diagonal matrix.
+        Makes the first term ``(Op x − y)ᴴ Weight (Op x − y)``. On one process, a vector stands for its
+        diagonal matrix.
     dataregs : sequence of arrays, optional
         What each regulariser should give. The default is zero.
     epsI : float, optional
@@ -81,7 +82,7 @@ def least_squares(
         Hermitian, positive semidefinite operators to add to the normal equations, and their weights. The default is 1.
     engine : {"scipy", "pylops"}, optional
         It only says whose keywords `options` may hold: SciPy's ``tol``, which is `atol`; or PyLops' ``niter``, ``damp``
-        and ``tol``, which bounds the squared residual.
+        and ``tol``, which bounds the squared residual. With either, the defaults are those of `cg`.
     show : bool, optional
         Show a progress bar.
     **options
@@ -111,9 +112,13 @@ def least_squares(
     if hasattr(Op, "base_comm") or hasattr(y, "base_comm"):
         from . import ranks
 
-        misfits = [ranks.Misfit(Op, Weight, 1.0, y), *map(ranks.Misfit, Regs, repeat(None), weights, dataregs)]
-        misfits += [ranks.Misfit(None, NReg, weight, None) for NReg, weight in zip(NRegs, normal_weights, strict=True)]
-        return ranks.solve(misfits + [ranks.Misfit(None, None, shift, None)] * bool(shift), x0, options)
+        misfits = [ranks.Misfit(Op, Weight, 1.0, y, ("Op", "Weight", "y"))]
+        for i, (Reg, weight, target) in enumerate(zip(Regs, weights, dataregs, strict=True)):
+            misfits.append(ranks.Misfit(Reg, None, weight, target, (f"Regs[{i}]", "", f"dataregs[{i}]")))
+        for i, (NReg, weight) in enumerate(zip(NRegs, normal_weights, strict=True)):
+            misfits.append(ranks.Misfit(None, NReg, weight, None, ("", f"NRegs[{i}]", "")))
+        with naming(NORMAL_EQUATIONS):
+            return ranks.solve(misfits + [ranks.Misfit(None, None, shift, None)] * bool(shift), x0, options)
 
     forward, belief = as_operator(Op, "Op"), y if isinstance(y, Normal) else None
     n, data = forward.shape[1], _data(y if belief is None else belief.mean, forward, "y", may_be_many=True)
@@ -127,6 +132,8 @@ def least_squares(
         regulariser = as_operator(Reg, f"Regs[{i}]")
         if regulariser.shape[1] != n:
             raise ValueError(f"Regs[{i}] has {regulariser.shape[1]} columns, but Op has {n}")
+        if isinstance(regulariser, Stored) and not all_finite(regulariser.stored_values()):
+            raise ValueError(f"Regs[{i}] contains NaN or infinity")
         target = None if target is None else _data(target, regulariser, f"dataregs[{i}]")
         terms.append(Term(regulariser, regulariser.H, weight, target))
     identity, is_real = (
@@ -151,14 +158,16 @@ def least_squares(
     if not isinstance(M := options.get("M"), str | None) and tuple(np.shape(M)) != (n, n):
         raise ValueError(f"M has shape {np.shape(M)}, but Op has {n} columns")
     if options.get("nullspace") is None and not is_device_array(b):
-        options["M"] = _preconditioner(equations, M, shift > 0, options.get("maxiter"))
+        with naming(NORMAL_EQUATIONS):
+            options["M"] = _preconditioner(equations, M, shift > 0, options.get("maxiter"))
     if equations.dtype != precision:
         equations.terms = [term.in_precision(equations.dtype) for term in terms]
         b = equations.right_hand_side()
     if belief is not None:
         back = forward.H if Weight is None else forward.H @ terms[0].weight
-        return cg(equations, Derived(b, belief.transform(back)._terms), x0, **options)
-    return cg(equations, b, x0, **options)
+        b = Derived(b, belief.transform(back)._terms)
+    with naming(NORMAL_EQUATIONS):
+        return cg(equations, b, x0, **options)
 
 
 def _squares(values: Sequence[float] | None, name: str, operators: Sequence[MatrixLike], of: str) -> list[float]:
@@ -176,8 +185,14 @@ def _in_own_words(options: dict[str, Any], engine: str, show: bool) -> tuple[dic
         damp, tol = tolerance(options.pop("damp", 0.0), "damp"), options.pop("tol", None)
         options = with_pylops_tol(tol, {k: v for k, v in options.items() if k not in ("preallocate", "itershow")})
         if "niter" in options:
-            options["maxiter"] = options.pop("niter")
+            if "maxiter" in options:
+                raise TypeError("give niter or maxiter, not both")
+            options["maxiter"] = count(options.pop("niter"), "niter")
+    elif theirs := sorted(options.keys() & {"niter", "damp"}):
+        raise TypeError(f"least_squares() takes {theirs[0]} only with engine='pylops'")
     elif "tol" in options:
+        if "atol" in options:
+            raise TypeError("give tol or atol, not both")
         options["atol"] = options.pop("tol")
     reject_unknown("least_squares", dict.fromkeys(options.keys() - inspect.signature(cg).parameters.keys()))
     return options, damp

@@ -59,4 +59,6 @@ def _require_null(system: System, null: list[Array]) -> None:
     made, noise = space.norm(system.times(copy_of(v))), space.noise(v, 0)
     usual = space.norm(system.times(noise * (xp.abs(v) + space.norm(v) / math.sqrt(space.size))))
     if made > max(NULL, NULL_EPS * epsilon(v)) * usual:
-        raise ValueError(f"nullspace is not the null space of A, which leaves {made / usual:.1e} of it")
+        raise ValueError(
+            f"nullspace is not the null space of A: its product with A is {made / usual:.1e} of a random vector's"
+        )

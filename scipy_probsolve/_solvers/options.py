@@ -2,7 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
@@ -96,4 +98,17 @@ def reject_unknown(solver: str, unknown: dict[str, object]) -> None:
 
 def with_pylops_tol(tol: float | None, options: dict[str, Any]) -> dict[str, Any]:
     """PyLops' `tol` bounds the square of the residual's norm."""
+    if tol is not None and "atol" in options:
+        raise TypeError("give PyLops' tol or atol, not both")
     return options if tol is None else {"rtol": 0.0, **options, "atol": math.sqrt(tolerance(tol, "tol"))}
+
+
+@contextmanager
+def naming(note: str) -> Iterator[None]:
+    """Say what A and b stand for, under an error that speaks of them to a caller who has given neither."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if re.search(r"\b[Ab]\b", str(error)):
+            error.add_note(note)
+        raise

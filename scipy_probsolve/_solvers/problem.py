@@ -136,6 +136,8 @@ def checked_array(values: Array, name: str) -> Array:
     if type(values) is not np.ndarray:
         if hasattr(values, "_is_belief"):
             raise TypeError(f"{name} is a belief, which only cg takes; give its mean")
+        if hasattr(values, "resume"):
+            raise TypeError(f"{name} is a Posterior; give its belief over x, posterior.x")
         refuse_gradient(values, name)
         if is_device_array(values):
             return values

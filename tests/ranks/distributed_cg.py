@@ -219,3 +219,41 @@ def test_least_squares(stacked):
     assert info == 0
     assert_allclose(x.asarray(), np.linalg.solve(1.25 * F.T @ F + 0.09 * np.eye(F.shape[1]), F.T @ data))
     assert posterior.error() < 1e-8
+
+
+def stacked_problem():
+    blocks, data = [noise((30, 20), rank) for rank in range(COMM.size)], noise(30 * COMM.size)
+    Op = pylops_mpi.MPIVStack([pylops.MatrixMult(blocks[COMM.rank])])
+    return Op, pylops_mpi.DistributedArray.to_dist(data), np.linalg.lstsq(np.vstack(blocks), data)[0]
+
+
+def test_a_callback_on_one_rank_ends_a_broadcast_fit_on_all():
+    Op, y, _ = stacked_problem()
+
+    def raising(error):
+        def callback(x):
+            raise error
+
+        return callback if COMM.rank == COMM.size - 1 else None
+
+    assert ps.least_squares(Op, y, callback=raising(StopIteration))[2].message == "stopped by the callback"
+    with pytest.raises(KeyError, match="mine"):
+        ps.least_squares(Op, y, callback=raising(KeyError("mine")))
+
+
+def test_a_broadcast_fit_takes_distributed_options_and_names_bad_ones():
+    Op, y, truth = stacked_problem()
+    start = pylops_mpi.DistributedArray.to_dist(noise(20), partition=pylops_mpi.Partition.BROADCAST)
+    M = pylops_mpi.MPILinearOperator(pylops.Diagonal(np.linspace(1, 2, 20)))
+    x, info, _ = ps.least_squares(Op, y, x0=start, M=M, xtol=1e-9, quantity=start)
+    assert info == 0
+    assert_allclose(x.asarray(), truth, atol=1e-6)
+    for options, why in [
+        ({"x0": noise(20, COMM.rank)}, "x0 must be the same on every rank"),
+        ({"Weight": np.ones(y.global_shape)}, "Weight must be an operator"),
+        ({"Regs": [Op], "dataregs": [np.ones(y.global_shape)]}, r"dataregs\[0\] must be"),
+        ({"y": y * np.nan}, "y contains NaN"),
+        ({"y": pylops_mpi.DistributedArray.to_dist(np.ones(7))}, "y does not fit Op"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=why):
+            ps.least_squares(Op, **{"y": y, **options})
