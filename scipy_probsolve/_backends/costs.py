@@ -16,7 +16,7 @@ STEPS_THAT_REPAY_A_PROGRAM = (
 )
 
 STEPS_THAT_REPAY_CONVERSION = 20  # of a sparse matrix, which takes about five products and saves a quarter of each
-ENTRIES_THAT_REPAY_CONVERSION = 1_000_000  # Python's own share of a conversion
+ENTRIES_THAT_REPAY_CONVERSION = 2_000_000  # Python's own share of a conversion, whose code is seldom in cache
 STEPS_THAT_REPAY_RENUMBERING = 150  # which takes about sixty, and saves a third to a half of each
 FEWEST_RENUMBERED = 30_000  # rows; a shorter vector sits in cache in any order
 STEPS_THAT_REPAY_A_SYMMETRY_CHECK = 50  # on a GPU, where it reads entries out of order

@@ -164,8 +164,10 @@ class System:
             return None
         if not UNEVEN < spread(sizes if M is None else sizes * abs(M.values)) < math.inf:
             return None
-        xp = namespace(sizes)
-        return self.with_M(Diagonal(1 / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))), None).for_any_b()
+        if not extremes(sizes)[0]:
+            xp = namespace(sizes)
+            sizes = xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))
+        return self.with_M(Diagonal(1 / sizes), None).for_any_b()
 
     def for_any_b(self) -> "System":
         """Return it for right-hand sides that come with no data, where normal equations serve as any operator."""

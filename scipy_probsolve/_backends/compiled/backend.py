@@ -192,6 +192,7 @@ class CompiledBackend(FusedBackend):
         if memo.converted is None:
             if not system.cost.conversion_repays(steps + memo.steps):
                 return True
-            memo.converted = shared.rows.fastest(self.team, shared.may_copy)
+            # A solve with a strong M is too short to repay tiles.
+            memo.converted = shared.rows.fastest(self.team, shared.may_copy, may_be_tiled=system.has_cheap_M)
         shared.matrix = memo.converted
         return False

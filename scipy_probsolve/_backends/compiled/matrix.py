@@ -14,7 +14,7 @@ from .caching import Function, inner
 from .formats import Bands, Rows, Slices, Tiles, multiply
 from .intrinsics import Pointer, Scalar, narrowed
 from .lanes import RUN
-from .renumbering import Numbering, misses_cache, would_gain
+from .renumbering import Numbering, misses_cache, reaches_far, would_gain
 from .tasks import Operands, Program, Task, split_rows
 from .team import Team
 
@@ -83,6 +83,8 @@ class PreparedMatrix:
     def renumbered(self, team: Team) -> Self | None:
         """Return the fastest form of compressed rows in a better order, if theirs scatters neighbours."""
         rows = self._rows
+        if not reaches_far(rows):
+            return None
         node = tiling.best_height(rows) or 1
         if node == RUN or not would_gain(rows, node) or not (numbering := Numbering.breadth_first(rows, node)):
             return None

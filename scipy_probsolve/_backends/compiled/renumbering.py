@@ -28,7 +28,7 @@ class Numbering(NamedTuple):
     def breadth_first(cls, rows: Rows, node: int) -> Self | None:
         """Keep each `node` consecutive unknowns together. Return None for a graph that no order brings close."""
         numbering = cls(*_search(rows.pointers, rows.columns, node, int(np.diff(rows.pointers[::node]).argmin())))
-        return None if _reaches_far(rows, numbering.new) else numbering
+        return None if reaches_far(rows, numbering.new) else numbering
 
     def applied(self, rows: Rows, share: Share) -> Rows:
         pointers = np.zeros_like(rows.pointers)
@@ -39,8 +39,7 @@ class Numbering(NamedTuple):
 
 
 def would_gain(rows: Rows, node: int) -> bool:
-    if not _reaches_far(rows):
-        return False
+    """A matrix may reach far and yet use the cache well. Then it gains only if it would fall into runs."""
     chosen = sample(len(rows.pointers) - 1, SAMPLED_ROWS)
     lengths = np.unique_counts(rows.pointers[chosen + 1] - rows.pointers[chosen]).counts
     is_regular = node == 1 and rows.values.dtype.kind != "c" and lengths.max() >= REGULAR * SAMPLED_ROWS
@@ -57,7 +56,7 @@ def misses_cache(rows: Rows, node: int) -> bool:
     return bool(np.count_nonzero(np.diff(lines)) * node**2 > MOST_MISSES * lines.size)
 
 
-def _reaches_far(rows: Rows, numbers: np.ndarray | None = None) -> bool:
+def reaches_far(rows: Rows, numbers: np.ndarray | None = None) -> bool:
     """Judge by the first and the last entry in a sample of the rows, which have these `numbers` if any are given."""
     n = len(rows.pointers) - 1
     chosen = sample(n, SAMPLED_ROWS)
