@@ -99,7 +99,7 @@ class System:
         found = M.as_diagonal()
         diagonal = M.diagonal() if found is None else found.values
         diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
-        peak = extremes(abs(diagonal))[1] if M.shape[0] else 0.0
+        peak = max(map(abs, extremes(abs(diagonal) if is_complex(diagonal) else diagonal))) if M.shape[0] else 0.0
         if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
             raise ValueError("M contains NaN or infinity")
         scale = 1 / power_of_two(peak) if peak else 1.0

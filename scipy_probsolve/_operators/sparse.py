@@ -96,7 +96,8 @@ class Sparse(Stored):
         return self.matrix.toarray()
 
     def diagonal(self) -> Array:
-        return np.array(self.matrix.diagonal())
+        diagonal = self.matrix.diagonal()
+        return diagonal if diagonal.flags.owndata else diagonal.copy()  # DIA gives a view
 
     def entries(self, rows: np.ndarray, columns: np.ndarray) -> Array:
         if np.array_equal(rows, columns):
