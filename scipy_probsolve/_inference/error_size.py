@@ -45,8 +45,8 @@ class Trend(NamedTuple):
 def trend(run: Lanczos, is_complete: bool = False) -> Trend:
     """Read a run that has at least one step, and its last ρ. A complete one has left no eigenvalue unseen."""
     steps, g = len(run.alphas), run.smoothed
-    near, far = (max(0, start - 1) for start in np.searchsorted(-g, (-NEAR_FALL * g[-1], -FAR_FALL * g[-1]), "right"))
-    recent_c, near_c, far_c = (_c_since(run, j) for j in (steps - max(1, int(RECENT_SHARE * steps)), near, far))
+    near, far = (max(0, at - 1) for at in (-g).searchsorted((-NEAR_FALL * g[-1], -FAR_FALL * g[-1]), "right").tolist())
+    recent_c, near_c, far_c = _c_since(run, (steps - max(1, int(RECENT_SHARE * steps)), near, far))
     latest = run.alpha[-RECENT_STEPS:].tolist()
     swing = max(latest) / min(latest)
     disagreement = math.log10(max(recent_c, near_c, far_c) / min(recent_c, near_c, far_c))
@@ -66,10 +66,11 @@ def unsettled(run: Lanczos, seen: Trend) -> float:
     return float(np.interp(seen.standstill, CRAWLING, (0, 1)) * np.interp(growth, UNSETTLED, (0, 1)))
 
 
-def _c_since(run: Lanczos, start: int) -> float:
-    """Return the energy removed over the fall of g, with no subtraction."""
-    g = run.smoothed
-    return float(run.drops[start:].sum() / g[start] / (g[-1] / run.rho[start + 1 :]).sum())
+def _c_since(run: Lanczos, starts: tuple[int, ...]) -> list[float]:
+    """Return the energy removed over the fall of g since each start, with no subtraction."""
+    g, last = run.smoothed, len(run.alphas) - 1
+    removed, fall = run.drops[::-1].cumsum(), (g[-1] / run.rho[:0:-1]).cumsum()
+    return [float(removed[last - start] / g[start] / fall[last - start]) for start in starts]
 
 
 def typical_c(run: Lanczos, seen: Trend) -> float:

@@ -46,7 +46,7 @@ class Lanczos:
     @cached_property
     def smoothed(self) -> np.ndarray:
         """The smallest rᴴM r in each Krylov space. Unlike ρ it falls steadily."""
-        return 1 / np.cumsum(1 / self.rho)
+        return 1 / (1 / self.rho).cumsum()
 
     # Lengths in the norm of M⁻¹, which with no M is the 2-norm. In it, pᵢᴴpⱼ = ρᵢ ρⱼ / gᵢ for i ≤ j.
 
