@@ -160,3 +160,20 @@ def test_transposed_images_are_refused():
         ps.least_squares(pylops.Identity((3, 4)), np.ones((4, 3)))
     with pytest.raises(ValueError, match="truth has shape"):
         ps.plot.solution(ps.Normal(np.ones((3, 4)), 1.0), np.ones((4, 3)), ax=Figure().subplots(1, 3))
+
+
+@pytest.mark.parametrize(
+    ("call", "why"),
+    [
+        (lambda: CG(pylops.Identity(3)).finalize(), "call setup first"),
+        (lambda: CG(pylops.Identity(3)).solve(np.ones(4)), "Here A is Op, and b is y"),
+        (lambda: CG(pylops.Identity(3)).solve(np.ones(3), tol=1.0, atol=1e-9), "not both"),
+        (lambda: ps.least_squares(np.eye(3), np.ones(3), [sla.LinearOperator((3, 3), np.copy)]), r"Regs\[0\] cannot"),
+        (lambda: ps.InverseOperator(np.eye(3), sla.cg) @ np.ones(3), "solver must return .* a posterior"),
+        (lambda: ps.cg(np.eye(3), ps.cg(np.eye(3), np.ones(3))[2]), "b is a Posterior; give .*posterior.x"),
+        (lambda: ps.Normal(np.ones(3), np.ones(2)), "cov holds 2 variances, but there are 3"),
+    ],
+)
+def test_a_mistake_is_named_in_the_callers_words(call, why):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=why):
+        call()

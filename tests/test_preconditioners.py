@@ -340,7 +340,7 @@ def with_entry(A, i, j, value):
         (with_entry(GRID, 7, 8, np.nan), "A contains NaN"),
         (with_entry(GRID, 7, 7, np.inf), "A contains NaN or infinity"),
         (with_entry(with_entry(GRID, 0, 0, 1e30), 7, 8, -0.5), "not symmetric"),
-        (-GRID, "solve −A x = −b"),
+        (-GRID, "diagonal is negative. Give −A"),
     ],
 )
 def test_an_unfit_matrix_is_refused(method, convert, A, why):
