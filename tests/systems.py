@@ -28,6 +28,10 @@ def shuffled(A, seed=0):
     return sp.csr_array(A[order][:, order])
 
 
+def changed(A, row, column, by):
+    return sp.csr_array(A + sp.coo_array(([by], ([row], [column])), shape=A.shape))
+
+
 def with_spectrum(values, seed=0, dtype=float):
     Q = np.linalg.qr(noise((len(values), len(values)), seed, dtype))[0]
     A = (Q * values) @ Q.conj().T

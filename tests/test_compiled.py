@@ -15,7 +15,7 @@ import scipy.sparse.linalg as sla
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from systems import distance, gram, jacobi, laplacian, noise, residual, shuffled, varied
+from systems import changed, distance, gram, jacobi, laplacian, noise, residual, shuffled, varied
 
 import scipy_probsolve as ps
 from scipy_probsolve._backends.compiled import formats, team
@@ -23,10 +23,6 @@ from scipy_probsolve._backends.compiled.matrix import PreparedMatrix
 
 pytestmark = pytest.mark.usefixtures("compiled")
 GRID = laplacian(130, 150)
-
-
-def changed(A, row, column, by):
-    return sp.csr_array(A + sp.coo_array(([by], ([row], [column])), shape=A.shape))
 
 
 def product(A, p, threads=1):

@@ -7,7 +7,7 @@ import scipy.sparse.linalg as sla
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from systems import distance, jacobi, laplacian, noise, residual, shuffled, spd, varied
+from systems import changed, distance, jacobi, laplacian, noise, residual, shuffled, spd, varied
 
 import scipy_probsolve as ps
 from scipy_probsolve._backends import costs
@@ -25,10 +25,6 @@ def masked(m):
 
 def with_nodes(A, unknowns):
     return varied(sp.kron(A, spd(unknowns), format="csr"))
-
-
-def changed(A, row, column, by):
-    return sp.csr_array(A + sp.coo_array(([by], ([row], [column])), shape=A.shape))
 
 
 def in_halves(A):

@@ -11,9 +11,7 @@ ENTRIES_THAT_REPAY_NUMBA = 1.5e9  # BLAS and SciPy get through them in about tha
 ENTRIES_PER_CALL = 15_000  # Python's overhead in one iteration
 STEPS_WITH_A_GOOD_M = 20  # what a multigrid cycle or an incomplete factor usually needs
 STEPS_PER_M = 5  # that an M which is not diagonal is taken to cost
-STEPS_THAT_REPAY_A_PROGRAM = (
-    3  # with short vectors, laying out the compiled tasks takes as long as they save in so many
-)
+STEPS_THAT_REPAY_A_PROGRAM = 3  # with short vectors, what laying out the compiled tasks costs
 
 STEPS_THAT_REPAY_CONVERSION = 20  # of a sparse matrix, which takes about five products and saves a quarter of each
 ENTRIES_THAT_REPAY_CONVERSION = 2_000_000  # Python's own share of a conversion, whose code is seldom in cache

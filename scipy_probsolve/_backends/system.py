@@ -20,7 +20,7 @@ from .._arrays import (
     numpy_dtype,
     power_of_two,
 )
-from .._operators import Diagonal, MatrixLike, Operator, Stored
+from .._operators import Diagonal, MatrixLike, Operator, Stored, dense
 from .._operators.composite import Scaled
 from .._operators.normal_equations import NormalEquations
 from .costs import Cost
@@ -40,12 +40,13 @@ class Memo:
 
     steps: int = 0
     converted: Any = None  # the form of A that its backend has made, once that repays
-    is_settled: bool = False  # whether renumbering has been tried
+    has_tried_renumbering: bool = False
     diagonal: Array = None  # the sizes of A's diagonal entries, once they have been read
     opinion: Any = None  # the M for second opinions; False if there can be none
 
     def forget(self) -> None:
-        self.steps, self.converted, self.is_settled, self.diagonal, self.opinion = 0, None, False, None, None
+        self.steps, self.converted, self.diagonal, self.opinion = 0, None, None, None
+        self.has_tried_renumbering = False
 
 
 def spread(sizes: Array) -> float:
@@ -99,7 +100,7 @@ class System:
         found = M.as_diagonal()
         diagonal = M.diagonal() if found is None else found.values
         diagonal = cast(diagonal, floating(numpy_dtype(diagonal)))
-        peak = max(map(abs, extremes(abs(diagonal) if is_complex(diagonal) else diagonal))) if M.shape[0] else 0.0
+        peak = dense.largest(diagonal)
         if not peak < math.inf or (M.is_dense and not all_finite(M.stored_values())):
             raise ValueError("M contains NaN or infinity")
         scale = 1 / power_of_two(peak) if peak else 1.0
@@ -164,10 +165,8 @@ class System:
             return None
         if not UNEVEN < spread(sizes if M is None else sizes * abs(M.values)) < math.inf:
             return None
-        if not extremes(sizes)[0]:
-            xp = namespace(sizes)
-            sizes = xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))
-        return self.with_M(Diagonal(1 / sizes), None).for_any_b()
+        xp = namespace(sizes)
+        return self.with_M(Diagonal(1 / xp.where(sizes > 0, sizes, xp.full_like(sizes, math.inf))), None).for_any_b()
 
     def for_any_b(self) -> "System":
         """Return it for right-hand sides that come with no data, where normal equations serve as any operator."""

@@ -32,12 +32,8 @@ class LeastSquaresMethod(ConjugateMethod):
     def compare(self, measured: Measurement) -> float:
         """The gap between the misfits meets F's singular values, not their squares. Only the rounding of the last
         product with the adjoint is white noise to the normal equations."""
-        gap, space, unit, run = (
-            super().compare(measured),
-            self.system.space,
-            self.scaling.unit,
-            self.recurrence.frozen(),
-        )
+        gap, run = super().compare(measured), self.recurrence.frozen()
+        space, unit = self.system.space, self.scaling.unit
         if not (run.alphas and self.drift.gap_M):
             return gap
         energy = misfit = 0.0

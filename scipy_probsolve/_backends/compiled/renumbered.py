@@ -80,7 +80,7 @@ class RenumberedBackend(CompiledBackend):
 
     def expect(self, steps: float) -> bool:
         system, memo = self.system, self.system.memo
-        if not memo.is_settled and not self.needs_z and system.cost.renumbering_repays(steps, memo.steps):
-            memo.is_settled = True
+        if not memo.has_tried_renumbering and not self.needs_z and system.cost.renumbering_repays(steps, memo.steps):
+            memo.has_tried_renumbering = True
             memo.converted = self.shared.rows.renumbered(self.team) or memo.converted
-        return super().expect(steps) or not (memo.is_settled or self.needs_z)
+        return super().expect(steps) or not (memo.has_tried_renumbering or self.needs_z)
