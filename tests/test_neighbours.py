@@ -177,3 +177,7 @@ def test_transposed_images_are_refused():
 def test_a_mistake_is_named_in_the_callers_words(call, why):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=why):
         call()
+
+
+def test_niter_may_be_none():
+    assert_allclose(ps.least_squares(np.eye(3), np.ones(3), engine="pylops", niter=None)[0], 1)

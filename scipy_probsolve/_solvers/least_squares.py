@@ -187,7 +187,8 @@ def _in_own_words(options: dict[str, Any], engine: str, show: bool) -> tuple[dic
         if "niter" in options:
             if "maxiter" in options:
                 raise TypeError("give niter or maxiter, not both")
-            options["maxiter"] = count(options.pop("niter"), "niter")
+            niter = options.pop("niter")
+            options["maxiter"] = None if niter is None else count(niter, "niter")
     elif theirs := sorted(options.keys() & {"niter", "damp"}):
         raise TypeError(f"least_squares() takes {theirs[0]} only with engine='pylops'")
     elif "tol" in options:
